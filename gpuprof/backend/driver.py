@@ -1,0 +1,166 @@
+"""The CUDA driver, with every call checked."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from gpuprof.backend import status as statuses
+from gpuprof.backend.protocols import DriverApi, Handle
+
+# The default, legacy and per-thread streams, which mean a different one in each context.
+IMPLICIT_STREAMS = (0, 1, 2)
+
+_CONTEXT_EVENTS_FROM = 12050
+_NON_BLOCKING = 1
+_DISABLE_TIMING = 2
+_CAPTURE_RELAXED = 2
+
+
+class Driver:
+    """Nothing here initialises CUDA or creates a context, except `initialise`.
+
+    The methods on a checkpoint's path skip `_call`, whose look-up costs as much as the call.
+    """
+
+    def __init__(self, api: DriverApi) -> None:
+        self._api = api
+        self.version: int = self._call("cuDriverGetVersion")
+        self.has_context_events = self.version >= _CONTEXT_EVENTS_FROM
+
+    def _call(self, name: str, *args: Any, unless: int | None = None) -> Any:
+        """The call's result, or None if its status is `unless`."""
+        try:
+            status, *results = getattr(self._api, name)(*args)
+        except RuntimeError as error:
+            raise statuses.missing_function(name, error) from error
+        if status == unless:
+            return None
+        if status:
+            raise statuses.error_for(self._api, name, status)
+        return results[0] if len(results) == 1 else results
+
+    def initialise(self) -> None:
+        """Only for a process of our own: afterwards its forked children cannot use CUDA."""
+        self._call("cuInit", 0)
+
+    def device_count(self) -> int | None:
+        """None until somebody has initialised CUDA in this process."""
+        count: int | None = self._call("cuDeviceGetCount", unless=statuses.NOT_INITIALIZED)
+        return count
+
+    def device_name(self, index: int) -> str:
+        padded: bytes = self._call("cuDeviceGetName", 256, index)
+        return padded.partition(b"\0")[0].decode(errors="replace")
+
+    def device_uuid(self, index: int) -> str:
+        # Under CUDA 12 only the second version tells a MIG instance from its card.
+        name = "cuDeviceGetUuid_v2"
+        reply = self._call(name if hasattr(self._api, name) else "cuDeviceGetUuid", index)
+        return str(uuid.UUID(bytes=reply.bytes))
+
+    def device_attribute(self, index: int, attribute: int) -> int:
+        typed = self._api.CUdevice_attribute(attribute)
+        return int(self._call("cuDeviceGetAttribute", typed, index))
+
+    def total_bytes(self, index: int) -> int:
+        return int(self._call("cuDeviceTotalMem", index))
+
+    def primary_context(self, index: int) -> Handle | None:
+        """The context that the frameworks share on a device, if one of them has created it."""
+        _, active = self._call("cuDevicePrimaryCtxGetState", index)
+        if not active:
+            return None
+        context = self._call("cuDevicePrimaryCtxRetain", index)
+        # Keeping our share would stop its owners from freeing it.
+        self._call("cuDevicePrimaryCtxRelease", index)
+        return context
+
+    def current_context(self) -> Handle | None:
+        status, context = self._api.cuCtxGetCurrent()
+        if not status:
+            return context if int(context) else None
+        if status == statuses.NOT_INITIALIZED:
+            return None
+        raise statuses.error_for(self._api, "cuCtxGetCurrent", status)
+
+    def context_id(self, context: Handle) -> int | None:
+        """Unlike the handle, this changes when a device is reset. None once it is destroyed."""
+        found: int | None = self._call("cuCtxGetId", context, unless=statuses.CONTEXT_DESTROYED)
+        return found
+
+    @contextmanager
+    def inside(self, context: Handle) -> Iterator[None]:
+        """Make a context current, then give the thread back the one it had."""
+        self._call("cuCtxPushCurrent", context)
+        try:
+            yield
+        finally:
+            self._call("cuCtxPopCurrent")
+
+    def context_device(self, context: Handle) -> int:
+        with self.inside(context):
+            return int(self._call("cuCtxGetDevice"))
+
+    def synchronise(self, context: Handle) -> None:
+        with self.inside(context):
+            self._call("cuCtxSynchronize")
+
+    def used_bytes(self, context: Handle) -> int:
+        with self.inside(context):
+            free, total = self._call("cuMemGetInfo")
+        return int(total - free)
+
+    def create_stream(self, context: Handle) -> Handle:
+        with self.inside(context):
+            return self._call("cuStreamCreate", _NON_BLOCKING)
+
+    def stream_context(self, stream: Handle) -> Handle:
+        return self._call("cuStreamGetCtx", stream)
+
+    def is_capturing(self, stream: Handle) -> bool:
+        state = self._call("cuStreamIsCapturing", stream, unless=statuses.CAPTURE_IMPLICIT)
+        return state is None or bool(state)
+
+    def create_events(self, context: Handle, count: int, timed: bool = True) -> list[Handle]:
+        flags = 0 if timed else _DISABLE_TIMING
+        with self.inside(context):
+            return [self._call("cuEventCreate", flags) for _ in range(count)]
+
+    def record(self, event: Handle, stream: Handle) -> None:
+        self._call("cuEventRecord", event, stream)
+
+    def record_behind(self, context: Handle, relay: Handle, stream: Handle, event: Handle) -> None:
+        """Record `event` for when all the work now queued in `context` has finished.
+
+        A context event that is timed itself wanders by microseconds when there are many streams.
+        So an untimed one, `relay`, releases a stream of ours, and `event` is recorded there.
+        """
+        api = self._api
+        if status := api.cuCtxRecordEvent(context, relay)[0]:
+            raise statuses.error_for(api, "cuCtxRecordEvent", status)
+        if status := api.cuStreamWaitEvent(stream, relay, 0)[0]:
+            raise statuses.error_for(api, "cuStreamWaitEvent", status)
+        if status := api.cuEventRecord(event, stream)[0]:
+            raise statuses.error_for(api, "cuEventRecord", status)
+
+    def elapsed_ms(self, start: Handle, end: Handle) -> float | None:
+        """None until the GPU has reached both. Harmless to a graph capture, but blind to faults."""
+        status, ms = self._api.cuEventElapsedTime(start, end)
+        if not status:
+            return ms  # type: ignore[no-any-return]
+        if status == statuses.NOT_READY:
+            return None
+        raise statuses.error_for(self._api, "cuEventElapsedTime", status)
+
+    def has_reached(self, event: Handle) -> bool:
+        """Raises if a kernel before the event has faulted."""
+        # In the default mode a query destroys a graph capture that is under way on any thread.
+        exchange = "cuThreadExchangeStreamCaptureMode"
+        mode = self._call(exchange, self._api.CUstreamCaptureMode(_CAPTURE_RELAXED))
+        try:
+            return self._call("cuEventQuery", event, unless=statuses.NOT_READY) is not None
+        finally:
+            self._call(exchange, mode)

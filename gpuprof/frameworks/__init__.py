@@ -1,0 +1,1 @@
+"""What we know of each framework. Only those that the user has imported are ever asked."""

@@ -1,0 +1,1 @@
+"""The magics: flags in, a record out."""

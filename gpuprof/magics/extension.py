@@ -1,0 +1,85 @@
+"""Registers the magics with IPython, and takes them away again."""
+
+from __future__ import annotations
+
+import inspect
+from functools import partial
+from typing import Any
+
+from IPython.core.error import UsageError
+from IPython.core.magic import (
+    Magics,
+    line_cell_magic,
+    line_magic,
+    magics_class,
+    needs_local_scope,
+    no_var_expand,
+)
+
+from gpuprof.magics import cudatime, flags
+from gpuprof.shell.cells import Cells
+
+
+@magics_class
+class GpuprofMagics(Magics):
+    def __init__(self, shell: Any) -> None:
+        super().__init__(shell)
+        self.cells = Cells(shell, {cudatime.NAME: partial(cudatime.CudaTime, shell)})
+
+    @no_var_expand
+    @needs_local_scope
+    @line_cell_magic
+    def cudatime(
+        self, line: str, cell: str | None = None, local_ns: dict[str, Any] | None = None
+    ) -> Any:
+        """Time a cell or a statement on the GPU: every stream, any framework.
+
+            %%cudatime --label step
+            loss = model(x)
+            gpuprof.checkpoint("forward")
+
+            timing = %cudatime -o model(x)
+
+        The code runs once, as it would without the magic, and the GPU is waited for at the end.
+        """
+        __tracebackhide__ = True
+        if cell is None:
+            line, cell = flags.split(line)
+        flags.parse(line)
+        if not cell.strip():
+            raise UsageError("Nothing to time. Write %cudatime CODE, or put code under %%cudatime.")
+        return self.cells.execute("cudatime", line, cell, local_ns)
+
+    cudatime.__doc__ = "{}\n\n{}".format(
+        inspect.cleandoc(cudatime.__doc__ or ""), flags.PARSER.format_help()
+    )
+
+    @line_magic
+    def gpuinfo(self, line: str) -> Any:
+        """List the CUDA devices and their properties, without initialising CUDA.
+
+        %gpuinfo
+        cards = %gpuinfo
+        """
+        from gpuprof.measure.devices import devices
+
+        if line.partition("#")[0].strip():
+            raise UsageError("%gpuinfo takes no arguments. For one card, use gpuprof.devices()[i].")
+        return devices()
+
+
+def load(shell: Any) -> None:
+    unload(shell)
+    magics = GpuprofMagics(shell)
+    shell.register_magics(magics)
+    magics.cells.install()
+
+
+def unload(shell: Any) -> None:
+    manager = shell.magics_manager
+    if magics := manager.registry.pop(GpuprofMagics.__name__, None):
+        magics.cells.uninstall()
+        for kind, names in magics.magics.items():
+            for name in names:
+                manager.magics[kind].pop(name, None)
+        shell.configurables.remove(magics)

@@ -1,0 +1,1 @@
+"""Measuring, into records."""

@@ -1,0 +1,224 @@
+"""Marks on a GPU's timeline, made with pooled events and read without waiting."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from gpuprof.backend.driver import Driver
+from gpuprof.backend.protocols import Handle
+from gpuprof.errors import CudaError
+from gpuprof.frameworks.streams import current_stream
+
+# Recording an event blocks once about 1,020 commands wait in its stream, so we stay well below.
+STREAM_CAPACITY = 800
+PRIVATE_STREAMS = 4
+BATCH = 50
+
+
+class Mark:
+    """A point on the GPU's clock. `ms` is None until the GPU gets there, and NaN if it is lost.
+
+    Two marks can be subtracted only if they have the same `clock`.
+    """
+
+    __slots__ = ("clock", "event", "ms")
+    clock: object
+    event: Handle
+    ms: float | None
+
+    @property
+    def parts(self) -> Sequence[Mark]:
+        return (self,)
+
+
+def between(start: Mark | None, end: Mark | None) -> float | None:
+    if start is None or end is None or start.clock is not end.clock:
+        return None
+    start_ms, end_ms = start.ms, end.ms
+    if start_ms is None or end_ms is None or math.isnan(end_ms - start_ms):
+        return None
+    return end_ms - start_ms
+
+
+class EventPool:
+    """A context's idle events. They live as long as it does."""
+
+    def __init__(self, driver: Driver, context: Handle) -> None:
+        self._driver = driver
+        self.context = context
+        self.idle: list[Handle] = []
+
+    def grow(self) -> None:
+        self.idle.extend(self._driver.create_events(self.context, 8))
+
+
+class Track:
+    """Marks that the GPU reaches in order. Callers hold the contexts' lock.
+
+    Each mark is timed from the one before it and the sum is kept here, because the driver's
+    32-bit result would lose microseconds after a few seconds.
+    """
+
+    def __init__(
+        self, driver: Driver, pool: EventPool, record: Callable[[Handle], None], capacity: int
+    ) -> None:
+        self._driver = driver
+        self._pool = pool
+        self._record = record
+        self._capacity = capacity
+        self._pending: deque[Mark] = deque()
+        self._room = BATCH
+        self._clock = object()
+        self._reached: Handle | None = None
+        self._reached_ms = 0.0
+        self._latest_ms = 0.0
+        self.failure: str | None = None
+
+    def mark(self, force: bool = False) -> Mark | None:
+        """None if the GPU is so far behind that another mark could block, unless forced."""
+        if self._room <= 0:
+            self.collect()
+            if len(self._pending) + BATCH <= self._capacity:
+                self._next_batch()
+            elif not force:
+                return None
+        self._room -= 1
+        idle = self._pool.idle
+        if not idle:
+            self._pool.grow()
+        mark = Mark()
+        mark.clock = self._clock
+        mark.ms = None
+        mark.event = event = idle.pop()
+        try:
+            self._record(event)
+        except BaseException:
+            idle.append(event)
+            raise
+        self._pending.append(mark)
+        return mark
+
+    def _next_batch(self) -> None:
+        self._room = BATCH
+
+    def collect(self) -> None:
+        """Give its time to each mark that the GPU has reached, and reuse the events."""
+        pending, elapsed_ms, idle = self._pending, self._driver.elapsed_ms, self._pool.idle
+        try:
+            while pending:
+                mark = pending[0]
+                event, previous = mark.event, self._reached
+                step = elapsed_ms(event if previous is None else previous, event)
+                if step is None:
+                    return
+                self._reached = event
+                self._reached_ms = ms = self._reached_ms + step
+                # Marks on different streams can be reached out of order.
+                if ms > self._latest_ms:
+                    self._latest_ms = ms
+                mark.ms = self._latest_ms
+                pending.popleft()
+                if previous is not None and previous is not event:
+                    idle.append(previous)
+        except CudaError as error:
+            self.failure = str(error)
+            self._abandon()
+            raise
+
+    def _abandon(self) -> None:
+        """Give up the marks under way and start a new clock."""
+        self._clock = object()
+        if self._reached is not None:
+            self._pool.idle.append(self._reached)
+            self._reached = None
+        while self._pending:
+            mark = self._pending.popleft()
+            mark.ms = math.nan
+            self._pool.idle.append(mark.event)
+
+
+class ContextTrack(Track):
+    """A mark is reached when all streams of the context have finished the work before it."""
+
+    def __init__(self, driver: Driver, pool: EventPool) -> None:
+        (relay,) = driver.create_events(pool.context, 1, timed=False)
+        # Taking turns on several streams lets more marks wait than a user's stream holds kernels.
+        self._recorders = [
+            partial(driver.record_behind, pool.context, relay, driver.create_stream(pool.context))
+            for _ in range(PRIVATE_STREAMS)
+        ]
+        self._batches = 0
+        super().__init__(driver, pool, self._recorders[0], (PRIVATE_STREAMS - 1) * STREAM_CAPACITY)
+
+    def _next_batch(self) -> None:
+        super()._next_batch()
+        self._batches += 1
+        self._record = self._recorders[self._batches * BATCH // STREAM_CAPACITY % PRIVATE_STREAMS]
+
+
+class CurrentStreamTrack(Track):
+    """For drivers without context events: marks follow the thread's current stream."""
+
+    def __init__(self, driver: Driver, pool: EventPool) -> None:
+        context = pool.context
+
+        def record(event: Handle) -> None:
+            current = driver.current_context()
+            stream = current_stream() if current is not None and int(current) == int(context) else 0
+            with driver.inside(context):
+                driver.record(event, stream)
+
+        super().__init__(driver, pool, record, STREAM_CAPACITY)
+
+
+class StreamTrack(Track):
+    """Marks on one stream of the user's."""
+
+    def __init__(self, driver: Driver, pool: EventPool, stream: int) -> None:
+        def record(event: Handle) -> None:
+            with driver.inside(pool.context):
+                driver.record(event, stream)
+
+        super().__init__(driver, pool, record, STREAM_CAPACITY)
+
+    def __del__(self) -> None:
+        self._abandon()
+
+
+class Joint:
+    """Several tracks as one: a mark is reached when each of them has reached its part."""
+
+    def __init__(self, tracks: Sequence[Track]) -> None:
+        self._tracks = tracks
+        self.origin: Sequence[Mark] = ()
+
+    def mark(self, force: bool = False) -> Mark | None:
+        parts = [part for track in self._tracks if (part := track.mark(force))]
+        if len(parts) < len(self._tracks):
+            return None
+        self.origin = self.origin or parts
+        return _JointMark(self, parts)
+
+
+class _JointMark(Mark):
+    __slots__ = ("_parts",)
+    clock: Joint
+
+    def __init__(self, joint: Joint, parts: Sequence[Mark]) -> None:
+        self.clock = joint
+        self._parts = parts
+
+    @property
+    def parts(self) -> Sequence[Mark]:
+        return self._parts
+
+    @property
+    def ms(self) -> float | None:  # type: ignore[override]
+        if any(part.ms is None for part in self._parts):
+            return None
+        # Devices have clocks of their own, so each is read against its own first mark.
+        times = [t for t in map(between, self.clock.origin, self._parts) if t is not None]
+        return max(times) if len(times) == len(self._parts) else math.nan

@@ -1,0 +1,236 @@
+"""The GPU's side of one timed region. A failure here becomes a note, not the user's exception."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from gpuprof.backend.driver import Driver
+from gpuprof.errors import CudaError
+from gpuprof.frameworks import jax
+from gpuprof.measure import notes
+from gpuprof.measure.contexts import Context, Contexts
+from gpuprof.measure.scope import Scope
+from gpuprof.measure.tracks import Joint, Mark, Track, between
+from gpuprof.records import DeviceTiming, MemoryChange
+
+# Creating a context takes far longer than this, so looking for new ones no more often misses none.
+RESCAN_NS = 10_000_000
+# Until then the wait spins, since the shortest sleep would show in the wall time.
+SPIN_NS = 20_000_000
+# JAX hears of finished work a little after we do. Longer than this, and it had more to launch.
+JAX_LAG_NS = 500_000
+
+
+class Watch:
+    def __init__(self, contexts: Contexts, scope: Scope, note: Callable[[str], None]) -> None:
+        self._contexts = contexts
+        self._scope = scope
+        self._note = note
+        self._now_ns = contexts.system.libraries.now_ns
+        self._tracks: dict[Context, Track] = {}
+        self._seen: dict[Context, Track] = {}
+        self._marker: Track | Joint | None = None
+        self._capturing: Callable[[], bool] | None = None
+        self._rescan_ns: float = math.inf
+        self._started = False
+        self._start: Mark | None = None
+        self._end: Mark | None = None
+        self._start_parts: dict[Context, Mark] = {}
+        self._end_parts: dict[Context, Mark] = {}
+        self._before: dict[int, int] = {}
+        self._after: dict[int, int] = {}
+        self._broken_before = False
+        self._synchronised = False
+        self.fault: CudaError | None = None
+        """A kernel's fault that came to light during the region."""
+
+        driver = contexts.system.driver
+        self._driver = None if isinstance(driver, str) else driver
+        if isinstance(driver, str):
+            note(notes.NO_GPU.format(reason=driver))
+
+    def _failed(self, error: CudaError) -> None:
+        if error.needs_restart:
+            if self.fault or self._broken_before:
+                return
+            if self._started:
+                self.fault = error.with_traceback(None)
+            else:
+                self._broken_before = True
+        self._note(notes.CUDA_FAILED.format(error=error))
+
+    @contextmanager
+    def _noting_failures(self) -> Iterator[None]:
+        try:
+            yield
+        except CudaError as error:
+            self._failed(error)
+
+    def _scan(self, driver: Driver) -> None:
+        self._rescan_ns = self._now_ns() + RESCAN_NS
+        tracks = self._scope.tracks(self._contexts, driver, self._tracks)
+        self._capturing = self._scope.capture_check(driver, tracks) if tracks else None
+        if tracks == self._tracks:
+            return
+        for context in self._tracks.keys() - tracks.keys():
+            self._note(notes.LOST_CONTEXT.format(device=self._contexts.label(context.device)))
+        for context in tracks.keys() - self._tracks.keys() if self._started else ():
+            self._note(notes.NEW_CONTEXT.format(device=self._contexts.label(context.device)))
+        self._tracks = tracks
+        self._seen.update(tracks)
+        each = list(tracks.values())
+        self._marker = Joint(each) if len(each) > 1 else each[0] if each else None
+
+    def _used_bytes(self, driver: Driver) -> dict[int, int]:
+        return {context.device: driver.used_bytes(context.handle) for context in self._tracks}
+
+    def _lacks_context_events(self, driver: Driver) -> bool:
+        return self._scope.stream is None and not driver.has_context_events
+
+    def _synchronise_old_driver(self, driver: Driver) -> bool:
+        """Without context events, only this makes the next mark follow every stream."""
+        if not self._lacks_context_events(driver) or (self._capturing and self._capturing()):
+            return False
+        for context in self._tracks:
+            driver.synchronise(context.handle)
+        return True
+
+    def _parts(self, mark: Mark | None) -> dict[Context, Mark]:
+        return dict(zip(self._tracks, mark.parts, strict=True)) if mark else {}
+
+    def prepare(self, will_wait: bool) -> None:
+        """The slow part of starting, done before the clocks run."""
+        if self._driver:
+            with self._noting_failures():
+                with self._contexts.lock:
+                    self._scan(self._driver)
+                self._before = self._used_bytes(self._driver)
+                if will_wait:
+                    self._synchronise_old_driver(self._driver)
+                    self._rescan_ns = self._now_ns() + RESCAN_NS
+
+    def start(self, now_ns: int, force: bool) -> Mark | None:
+        self._start = self.mark(now_ns, force)
+        self._started = True
+        self._start_parts = self._parts(self._start)
+        return self._start
+
+    def mark(self, now_ns: int, force: bool = False) -> Mark | None:
+        """Never waits. None if no mark can be made now. The caller holds the lock."""
+        try:
+            if now_ns >= self._rescan_ns and self._driver:
+                self._scan(self._driver)
+            marker, capturing = self._marker, self._capturing
+            if marker is None:
+                return None
+            if capturing and capturing():
+                self._note(notes.CAPTURE)
+                return None
+            mark = marker.mark(force)
+            if mark is None:
+                self._note(notes.BACKLOG)
+            return mark
+        except CudaError as error:
+            self._failed(error)
+            return None
+
+    def stop(self, wait: bool, deadline_ns: float) -> int | None:
+        """Make the end mark. If asked to wait, return the host's time once the GPU has finished."""
+        if self._driver is None:
+            return self._now_ns() if wait else None
+        finished_ns = None
+        with self._noting_failures():
+            with self._contexts.lock:
+                self._scan(self._driver)
+            finished_ns = self._mark_end(self._driver, wait, deadline_ns)
+            if finished_ns is not None and self._scope.stream is None:
+                unfinished = jax.unfinished_arrays({context.device for context in self._tracks})
+                asked_ns = self._now_ns()
+                jax.wait_for(unfinished)
+                if unfinished and self._now_ns() - asked_ns > JAX_LAG_NS:
+                    finished_ns = self._mark_end(self._driver, wait, deadline_ns)
+            self._after = self._used_bytes(self._driver)
+            self._explain(self._driver)
+        return finished_ns
+
+    def _mark_end(self, driver: Driver, wait: bool, deadline_ns: float) -> int | None:
+        self._synchronised = wait and self._synchronise_old_driver(driver)
+        with self._contexts.lock:
+            self._end = self.mark(self._now_ns(), force=wait)
+            self._end_parts = self._parts(self._end)
+        if not wait or (self._tracks and not self._end):
+            return None
+        return self._wait(driver, deadline_ns)
+
+    def _wait(self, driver: Driver, deadline_ns: float) -> int | None:
+        """Polls, because a blocking driver call could not be interrupted."""
+        began_ns = self._now_ns()
+        for mark in self._end_parts.values():
+            # Another thread may collect the mark meanwhile, and then its event is reused.
+            while mark.ms is None and not driver.has_reached(mark.event):
+                now_ns = self._now_ns()
+                if now_ns > deadline_ns:
+                    self.give_up()
+                    return None
+                if now_ns - began_ns > SPIN_NS:
+                    self._contexts.system.libraries.sleep(min((now_ns - began_ns) / 1e12, 1e-3))
+        return self._now_ns()
+
+    def give_up(self) -> None:
+        self._end, self._end_parts = None, {}
+        self._note(notes.GAVE_UP)
+
+    def _explain(self, driver: Driver) -> None:
+        if not self._seen:
+            reason = None if driver.device_count() else self._contexts.system.why_no_device()
+            device = "a GPU" if self._scope.device is None else f"device {self._scope.device}"
+            self._note(
+                notes.NO_GPU.format(reason=reason)
+                if reason
+                else notes.NO_CONTEXT.format(device=device)
+            )
+        elif self._lacks_context_events(driver):
+            self._note(notes.OLD_DRIVER if self._synchronised else notes.OLD_DRIVER_NO_WAIT)
+
+    def resolve(self) -> None:
+        """Wait for the end mark, and give every mark up to it its time."""
+        if self._driver is None:
+            return
+        with self._noting_failures():
+            self._wait(self._driver, math.inf)
+        with self._contexts.lock:
+            for track in self._tracks.values():
+                with self._noting_failures():
+                    track.collect()
+        # A track is shared, so another timer may have been the one to meet its failure.
+        for context, end in self._end_parts.items():
+            start, failure = self._start_parts.get(context), self._tracks[context].failure
+            if failure and start and between(start, end) is None:
+                self._note(notes.CUDA_FAILED.format(error=failure))
+
+    @property
+    def end(self) -> Mark | None:
+        return self._end
+
+    @property
+    def gpu_ms(self) -> float | None:
+        return between(self._start, self._end)
+
+    def devices(self) -> tuple[DeviceTiming, ...]:
+        return tuple(map(self._device, sorted({context.device for context in self._seen})))
+
+    def _device(self, index: int) -> DeviceTiming:
+        contexts = [context for context in self._seen if context.device == index]
+        spans = (between(self._start_parts.get(c), self._end_parts.get(c)) for c in contexts)
+        times = [ms for ms in spans if ms is not None]
+        before, after = self._before.get(index), self._after.get(index)
+        return DeviceTiming(
+            index=index,
+            label=self._contexts.label(index),
+            gpu_ms=max(times) if len(times) == len(contexts) else None,
+            memory=None
+            if before is None or after is None
+            else MemoryChange(before_bytes=before, after_bytes=after),
+        )

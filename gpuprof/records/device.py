@@ -1,0 +1,83 @@
+"""The record of a CUDA device, and of a list of them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, overload
+
+from gpuprof.records import schema, views
+
+
+@dataclass(frozen=True, kw_only=True)
+class Device(views.Shown):
+    """One CUDA device. A reading that is missing is None, and `notes` says why.
+
+        gpuprof.devices()[0].total_bytes
+
+    `index` counts as the frameworks do, after CUDA_VISIBLE_DEVICES. `label` is the name, made
+    distinct where cards share one. The peaks are theoretical, from clocks and unit counts.
+    """
+
+    index: int
+    name: str
+    label: str
+    uuid: str
+    compute_capability: tuple[int, int]
+    multiprocessors: int
+    clock_mhz: float | None
+    memory_clock_mhz: float | None
+    memory_bus_bits: int | None
+    total_bytes: int
+    free_bytes: int | None
+    constant_bytes: int
+    shared_bytes_per_block: int
+    shared_bytes_per_block_optin: int
+    registers_per_block: int
+    l2_bytes: int
+    warp_size: int
+    max_threads_per_block: int
+    max_threads_per_multiprocessor: int
+    max_block: tuple[int, int, int]
+    max_grid: tuple[int, int, int]
+    max_pitch_bytes: int
+    texture_alignment_bytes: int
+    compute_mode: str
+    cuda_version: tuple[int, int]
+    driver_version: str | None
+    peak_bytes_per_s: float | None
+    peak_fp32_flops: float | None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def usable(self) -> bool:
+        """False for a card in prohibited mode, on which no process may compute."""
+        return self.compute_mode != "prohibited"
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fields as plain data, ready for JSON."""
+        return schema.to_plain(self)
+
+
+@dataclass(frozen=True)
+class Devices(views.Shown, Sequence[Device]):
+    """The visible devices. Where there are none, `notes` says why."""
+
+    items: tuple[Device, ...] = ()
+    current_index: int | None = None
+    notes: tuple[str, ...] = ()
+
+    @overload
+    def __getitem__(self, index: int) -> Device: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[Device]: ...
+    def __getitem__(self, index: int | slice) -> Device | Sequence[Device]:
+        return self.items[index]
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+
+def distinct_labels(names: Sequence[str]) -> list[str]:
+    """Device names, each with its index where another card has the same one."""
+    return [f"{name} #{i}" if names.count(name) > 1 else name for i, name in enumerate(names)]

@@ -1,0 +1,122 @@
+"""The file format: a zip archive whose first member is the record as JSON.
+
+The archive's checksum tells a damaged file from a whole one, and its first bytes tell a cut-off
+file from a foreign one.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import zipfile
+import zlib
+from pathlib import Path
+from typing import IO, Any, ClassVar
+
+from gpuprof.errors import RecordFileError
+from gpuprof.records import schema
+
+VERSION = 1
+MEMBER = "gpuprof.json"
+MAX_JSON_BYTES = 64 << 20
+
+_SIGNATURE = b"PK\x03\x04"
+_NAME_AT = 30  # where a zip archive names its first member
+_kinds: dict[str, type[Saveable]] = {}
+
+
+class Saveable:
+    """A record that `gpuprof.load` can read back."""
+
+    _kind: ClassVar[str]
+
+    def __init_subclass__(cls, kind: str | None = None) -> None:
+        super().__init_subclass__()
+        if kind:
+            cls._kind = kind
+            _kinds[kind] = cls
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fields as plain data: `json.dumps(timing.to_dict())`."""
+        return schema.to_plain(self)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the record, whole or not at all: `timing.save("run.gpuprof")`."""
+        target = Path(path).expanduser().resolve()
+        document = {"version": VERSION, "kind": self._kind, "record": self.to_dict()}
+        draft = target.parent / f".gpuprof-{os.urandom(6).hex()}.tmp"
+        try:
+            with draft.open("xb") as file:
+                with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+                    archive.writestr(MEMBER, json.dumps(document))
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+        except OSError as error:
+            # The user has never heard of the draft, so name their path.
+            raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+        finally:
+            if draft.exists():
+                draft.unlink()
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read a saved record. This needs no GPU, and runs no code from the file.
+
+    timing = gpuprof.load("run.gpuprof")
+    """
+    with Path(path).expanduser().open("rb") as file:
+        try:
+            return _decode(_read(file))
+        except RecordFileError as error:
+            raise RecordFileError(f"{os.fspath(path)!r} {error}") from None
+
+
+def _read(file: IO[bytes]) -> Any:
+    head = file.read(_NAME_AT + len(MEMBER))
+    starts_as_ours = _SIGNATURE.startswith(head[:4]) and MEMBER.encode().startswith(head[_NAME_AT:])
+    if not starts_as_ours:
+        raise RecordFileError("is not a gpuprof file. Load one that a record's save() wrote.")
+    try:
+        if not zipfile.is_zipfile(file):
+            raise RecordFileError("is cut off: its end is missing. Copy or save it again.")
+        with zipfile.ZipFile(file) as archive, archive.open(MEMBER) as member:
+            text = member.read(MAX_JSON_BYTES + 1)
+        if len(text) > MAX_JSON_BYTES:
+            raise _damaged(f"it unpacks to over {MAX_JSON_BYTES >> 20} MiB, as no record does")
+        return json.loads(text)
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        EOFError,
+        KeyError,
+        OSError,
+        RuntimeError,
+        ValueError,
+    ) as error:
+        raise _damaged(error) from None
+
+
+def _decode(document: Any) -> Saveable:
+    if not isinstance(document, dict) or type(version := document.get("version")) is not int:
+        raise _damaged("it has no format version")
+    if version > VERSION:
+        raise _newer(f"format {version}, and this one reads up to {VERSION}")
+    if not isinstance(kind := document.get("kind"), str):
+        raise _damaged("it names no kind of record")
+    if kind not in _kinds:
+        raise _newer(f"a record of kind {kind!r:.40}")
+    try:
+        return schema.from_plain(_kinds[kind], document.get("record"), kind)
+    except (ValueError, RecursionError) as error:
+        raise _damaged(error) from None
+
+
+def _damaged(cause: object) -> RecordFileError:
+    return RecordFileError(f"is damaged ({cause}). Copy or save it again.")
+
+
+def _newer(evidence: str) -> RecordFileError:
+    return RecordFileError(
+        f"was saved by a newer gpuprof ({evidence}). Upgrade gpuprof to read it."
+    )

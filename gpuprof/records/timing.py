@@ -1,0 +1,104 @@
+"""The record of one timed region."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from gpuprof.records import views
+from gpuprof.records.file import Saveable
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spread:
+    """The first, median and longest of a row's calls, on one clock."""
+
+    first_ms: float | None
+    median_ms: float
+    longest_ms: float
+    median_is_exact: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class Calls:
+    """Repeated intervals, added up. `gpu_ms` covers the `gpu_calls` that had a GPU reading."""
+
+    calls: int
+    gpu_calls: int
+    gpu_ms: float | None
+    host_ms: float
+    gpu_spread: Spread | None
+    host_spread: Spread | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Checkpoint(Calls):
+    """The time that led up to each checkpoint of one tag, from the checkpoint before it."""
+
+    tag: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Section(Calls):
+    """The time inside the sections of one name, their children included."""
+
+    name: str
+    children: tuple[Section, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class MemoryChange:
+    """Device memory in use, by every process, before and after a region."""
+
+    before_bytes: int
+    after_bytes: int
+
+    @property
+    def change_bytes(self) -> int:
+        return self.after_bytes - self.before_bytes
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeviceTiming:
+    """One device's part in a timing."""
+
+    index: int
+    label: str
+    gpu_ms: float | None
+    memory: MemoryChange | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Timing(Saveable, views.Shown, kind="timing"):
+    """How long a region took. A figure that could not be measured is None, and `notes` says why.
+
+        with gpuprof.Timer("step") as timer:
+            step()
+        timer.result.gpu_ms
+
+    gpu_ms: the GPU's clock from start to end, over all streams, idle gaps included. With several
+        devices it is the longest, and `devices` has each.
+    host_ms: the host's clock until Python returned.
+    wall_ms: the host's clock until the GPU had finished too.
+    """
+
+    label: str | None
+    gpu_ms: float | None
+    host_ms: float
+    wall_ms: float | None
+    checkpoints: tuple[Checkpoint, ...] = ()
+    sections: tuple[Section, ...] = ()
+    memory: MemoryChange | None = None
+    devices: tuple[DeviceTiming, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    def plot(self) -> Figure:
+        """The breakdown as a matplotlib figure: `timing.plot().savefig("step.png")`."""
+        return views.figure(self)
+
+    def to_pandas(self) -> Any:
+        """A DataFrame with a row for the total, each checkpoint and each section."""
+        return views.frame(self)

@@ -1,0 +1,39 @@
+"""How a record shows itself: the one place where records reach up to the renderers."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from gpuprof.records.timing import Timing
+
+
+class Shown:
+    """Gives a record plain text for terminals and static HTML for notebooks."""
+
+    def __str__(self) -> str:
+        from gpuprof.render.text import to_text
+
+        return to_text(self)
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
+
+    def _repr_html_(self) -> str:
+        from gpuprof.render.html import to_html
+
+        return to_html(self)
+
+
+def figure(timing: Timing) -> Figure:
+    from gpuprof.render.figure import to_figure
+
+    return to_figure(timing)
+
+
+def frame(timing: Timing) -> Any:
+    from gpuprof.render.frame import to_frame
+
+    return to_frame(timing)

@@ -1,0 +1,1 @@
+"""Records to text, HTML, figures and tables."""

@@ -1,0 +1,14 @@
+"""Users' text, made fit to print."""
+
+from __future__ import annotations
+
+
+def printable(text: str) -> str:
+    """Line breaks, terminal escapes and the like are spelled out, not obeyed."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def shorten(text: str, width: int = 48) -> str:
+    return text if len(text) <= width else text[: width - 1] + "…"

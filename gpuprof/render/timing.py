@@ -1,0 +1,120 @@
+"""What a timing's report says, for the text and the HTML to lay out."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from gpuprof.analysis.breakdown import Breakdown, Row, breakdown, host_wait_ms
+from gpuprof.records import MemoryChange, Timing
+from gpuprof.render.names import printable
+from gpuprof.render.units import MISSING, format_bytes, format_duration, format_share
+
+_EIGHTHS = " ▏▎▍▌▋▊▉"
+BAR_WIDTH = 12
+
+
+@dataclass(frozen=True)
+class Line:
+    name: str
+    depth: int
+    is_rest: bool
+    share: float | None
+    totals: list[str]
+    spread: list[str]
+
+    @property
+    def bar(self) -> str:
+        whole, part = divmod(round(min(self.share or 0, 1) * BAR_WIDTH * 8), 8)
+        return ("█" * whole + _EIGHTHS[part]).rstrip()
+
+
+@dataclass(frozen=True)
+class Report:
+    label: str | None
+    figures: list[tuple[str, str]]
+    device: str
+    per_device: list[str]
+    verdict: str | None
+    on_gpu: bool
+    total_columns: list[str]
+    spread_columns: list[str]
+    groups: dict[str, list[Line]]
+    notes: list[str]
+
+
+def report(timing: Timing) -> Report:
+    parts = breakdown(timing)
+    rows = [row for group in parts.groups.values() for row in group]
+    with_gpu = parts.on_gpu or any(row.gpu_ms is not None for row in rows)
+    with_spread = any((row.calls or 0) > 1 for row in rows)
+    clock = "GPU" if parts.on_gpu else "host"
+    return Report(
+        label=printable(timing.label) if timing.label else None,
+        figures=figures(timing),
+        device=device_names(timing),
+        per_device=[
+            f"{printable(d.label)}: GPU elapsed {format_duration(d.gpu_ms)}, "
+            f"memory {_change(d.memory)}"
+            for d in (timing.devices if len(timing.devices) > 1 else ())
+        ],
+        verdict=_verdict(timing),
+        on_gpu=parts.on_gpu,
+        total_columns=["calls", *["GPU elapsed"] * with_gpu, "host", f"{clock} share"],
+        spread_columns=["first", "median", "longest"] * with_spread,
+        groups={
+            title: [_line(parts, row, with_gpu, with_spread) for row in group]
+            for title, group in parts.groups.items()
+        },
+        notes=[printable(note) for note in timing.notes],
+    )
+
+
+def figures(timing: Timing) -> list[tuple[str, str]]:
+    times = [("GPU elapsed", timing.gpu_ms), ("host", timing.host_ms), ("wall", timing.wall_ms)]
+    memory = [("device memory", _change(timing.memory))] if timing.devices else []
+    return [(name, format_duration(ms)) for name, ms in times] + memory
+
+
+def device_names(timing: Timing) -> str:
+    return ", ".join(printable(device.label) for device in timing.devices)
+
+
+def _change(memory: MemoryChange | None) -> str:
+    return format_bytes(memory.change_bytes if memory else None, signed=True)
+
+
+def _verdict(timing: Timing) -> str | None:
+    wait_ms = host_wait_ms(timing)
+    if wait_ms is None:
+        return None
+    if wait_ms:
+        return f"The host was waiting for the GPU, which ran {format_duration(wait_ms)} longer."
+    return (
+        "The host may be holding the GPU up: they finished together (as they also do after a sync)."
+    )
+
+
+def _line(parts: Breakdown, row: Row, with_gpu: bool, with_spread: bool) -> Line:
+    gpu = format_duration(row.gpu_ms)
+    if row.gpu_calls and row.gpu_calls != row.calls:
+        gpu += f" (in {row.gpu_calls:,})"
+    spread = [""] * 3
+    if row.spread:
+        about = "" if row.spread.median_is_exact else "≈"
+        spread = [
+            format_duration(row.spread.first_ms),
+            about + format_duration(row.spread.median_ms),
+            format_duration(row.spread.longest_ms),
+        ]
+    elif row.calls:
+        spread = [MISSING] * 3
+    share = parts.share(row)
+    calls = "" if row.calls is None else f"{row.calls:,}"
+    return Line(
+        name=printable(row.name),
+        depth=row.depth,
+        is_rest=row.calls is None,
+        share=share,
+        totals=[calls, *[gpu] * with_gpu, format_duration(row.host_ms), format_share(share)],
+        spread=spread * with_spread,
+    )

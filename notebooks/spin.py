@@ -1,0 +1,63 @@
+"""GPU work of a known length, with no framework and no compiler.
+
+One thread reads the GPU's nanosecond clock until the time is up. The tour, the GPU tests and the
+benchmarks use it as ground truth.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any
+
+# PTX, because the driver compiles that by itself.
+PTX = b"""
+.version 7.0
+.target sm_50
+.address_size 64
+.visible .entry spin(.param .u64 length_ns)
+{
+    .reg .pred %early;
+    .reg .u64 %length, %start, %passed;
+    ld.param.u64 %length, [length_ns];
+    mov.u64 %start, %globaltimer;
+again:
+    mov.u64 %passed, %globaltimer;
+    sub.u64 %passed, %passed, %start;
+    setp.lt.u64 %early, %passed, %length;
+    @%early bra again;
+    ret;
+}
+\0"""
+
+
+def call(name: str, *args: Any) -> Any:
+    """Call a function of the CUDA driver and return its first result."""
+    from cuda.bindings import driver
+
+    status, *results = getattr(driver, name)(*args)
+    if status:
+        raise RuntimeError(f"{name} failed with {status!r}")
+    return results[0] if results else None
+
+
+class Spinner:
+    """Starts CUDA on a device. `spinner(50)` then queues 50 ms of work and returns at once."""
+
+    def __init__(self, device: int = 0) -> None:
+        call("cuInit", 0)
+        self.context = call("cuDevicePrimaryCtxRetain", call("cuDeviceGet", device))
+        call("cuCtxSetCurrent", self.context)
+        self._kernel = call("cuModuleGetFunction", call("cuModuleLoadData", PTX), b"spin")
+        self(0)
+        self.wait()
+
+    def __call__(self, ms: float, stream: Any = 0) -> None:
+        arguments = ((round(ms * 1e6),), (ctypes.c_uint64,))
+        call("cuLaunchKernel", self._kernel, 1, 1, 1, 1, 1, 1, 0, stream, arguments, 0)
+
+    def stream(self) -> Any:
+        """A new stream that runs beside the default one."""
+        return call("cuStreamCreate", 1)
+
+    def wait(self) -> None:
+        call("cuCtxSynchronize")

@@ -1,0 +1,12 @@
+"""Assertions that many tests share."""
+
+import pytest
+
+
+def about(ms):
+    """Loose enough for a real card on a busy machine. The benchmarks measure the true error."""
+    return pytest.approx(ms, rel=0.03, abs=1.0)
+
+
+def noted(record, words):
+    return any(words in note for note in record.notes)

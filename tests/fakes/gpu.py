@@ -1,0 +1,81 @@
+"""The user's side of a simulated machine. `tests/gpu/real.py` has the same methods."""
+
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+from gpuprof.backend.system import Libraries, install
+from tests.fakes.driver import Card, Context, SimulatedDriver
+from tests.fakes.nvml import SimulatedNvml
+
+
+def absent():
+    raise ImportError("not installed")
+
+
+class SimulatedGpu:
+    def __init__(self, cards=None, *, version=13000, bindings=None, **libraries):
+        self.cards = [Card()] if cards is None else cards
+        self.api = SimulatedDriver(self.cards, version, bindings)
+        self.nvml = SimulatedNvml(self.cards)
+        clock = self.api.clock
+        usual = {"load_driver": self.api, "load_nvml": lambda: self.nvml, "load_nvtx": absent}
+        install(Libraries(**{"now_ns": clock.now_ns, "sleep": clock.sleep, **usual, **libraries}))
+
+    def start(self, device=0):
+        """Create the device's primary context and make it current, as a framework would."""
+        assert self.api.cuInit(0) == (0,)
+        self.api.stack[:] = [self.api.cuDevicePrimaryCtxRetain(device)[1]]
+        return self
+
+    def create_context(self):
+        """One that is not primary, as PyCUDA makes."""
+        assert self.api.cuInit(0) == (0,)
+        self.api.stack[:] = [self.api.register(Context(0, object()))]
+
+    def spin(self, ms, stream=0):
+        target = self.api.stream(stream)
+        if target.capture:
+            target.capture.ms += ms
+        else:
+            self.api.enqueue(target, round(ms * 1e6))
+
+    def stream(self):
+        return self.api.cuStreamCreate(1)[1]
+
+    def sleep(self, ms):
+        self.api.clock.sleep(ms / 1e3)
+
+    def now_ms(self):
+        return self.api.clock.ns / 1e6
+
+    def wait(self):
+        assert self.api.cuCtxSynchronize() == (0,)
+
+    def allocate(self, nbytes):
+        self.cards[self.api.context().device].used_bytes += nbytes
+
+    def write_out_of_bounds(self):
+        context = self.api.context()
+        context.fault_ns = self.api.enqueue(context.default, 1_000_000)
+
+    def reset(self):
+        self.api.context().alive = False
+
+    def is_capturing(self):
+        return any(stream.capture for stream in self.api.context().streams)
+
+    @contextmanager
+    def capture(self, stream):
+        """Afterwards the graph has `valid`, and `replay()` if so."""
+        target = self.api.stream(stream)
+        graph = target.capture = SimpleNamespace(ms=0, valid=True)
+        graph.replay = lambda: self.spin(graph.ms, stream)
+        try:
+            yield graph
+        finally:
+            target.capture = None
+
+    def lose_context_events(self):
+        self.api.version = self.api.CUDA_VERSION = 12040
+        clock = self.api.clock
+        install(Libraries(self.api, lambda: self.nvml, absent, clock.now_ns, clock.sleep))
