@@ -11,6 +11,10 @@ from tests.fakes.gpu import SimulatedGpu
 ROOT = Path(__file__).parents[1]
 
 
+def pytest_addoption(parser):
+    parser.addoption("--record", action="store_true", help="keep the notebooks' new GPU outputs")
+
+
 @pytest.fixture(autouse=True)
 def clean_slate(monkeypatch):
     monkeypatch.delenv("GPUPROF_DEVICE", raising=False)

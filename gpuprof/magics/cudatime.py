@@ -5,11 +5,9 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import Any
 
-from IPython.display import display
-
 from gpuprof.errors import GpuprofError
 from gpuprof.magics import flags
-from gpuprof.shell.cells import will_display
+from gpuprof.shell.output import show, will_display
 
 NAME = "cudatime"
 
@@ -49,4 +47,4 @@ class CudaTime:
             self._shell.user_ns[self._flags.variable] = timing
         shown_as_output = succeeded and self._flags.output and will_display(self._shell, NAME)
         if not self._flags.quiet and not shown_as_output:
-            display(timing)
+            show(self._shell, timing)

@@ -9,7 +9,7 @@ from typing import Any, overload
 from gpuprof.records import schema, views
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Device(views.Shown):
     """One CUDA device. A reading that is missing is None, and `notes` says why.
 
@@ -59,7 +59,7 @@ class Device(views.Shown):
         return schema.to_plain(self)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Devices(views.Shown, Sequence[Device]):
     """The visible devices. Where there are none, `notes` says why."""
 

@@ -14,7 +14,6 @@ T = TypeVar("T")
 _hints: Callable[[type], dict[str, Any]] = functools.cache(get_type_hints)
 
 
-
 def to_plain(record: Any) -> dict[str, Any]:
     return {f.name: _plain(getattr(record, f.name)) for f in dataclasses.fields(record)}
 

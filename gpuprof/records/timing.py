@@ -71,7 +71,7 @@ class DeviceTiming:
     memory: MemoryChange | None
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Timing(Saveable, views.Shown, kind="timing"):
     """How long a region took. A figure that could not be measured is None, and `notes` says why.
 

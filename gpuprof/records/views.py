@@ -11,15 +11,15 @@ if TYPE_CHECKING:
 
 
 class Shown:
-    """Gives a record plain text for terminals and static HTML for notebooks."""
+    """Gives a record plain text for terminals and static HTML for notebooks.
 
-    def __str__(self) -> str:
+    A dataclass needs `repr=False` to keep it.
+    """
+
+    def __repr__(self) -> str:
         from gpuprof.render.text import to_text
 
         return to_text(self)
-
-    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
-        printer.text(str(self))
 
     def _repr_html_(self) -> str:
         from gpuprof.render.html import to_html

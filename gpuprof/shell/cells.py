@@ -19,6 +19,7 @@ from IPython.core.error import UsageError
 
 from gpuprof.shell import rewrite
 from gpuprof.shell.regions import Magic, Regions
+from gpuprof.shell.rewrite import Keep
 
 _CELL_MAGIC_CALL = "get_ipython().run_cell_magic("
 
@@ -28,7 +29,7 @@ class Cells:
         self._shell = shell
         self._magics = magics
         # It outlives `uninstall`, for a timed cell that itself unloads or reloads gpuprof.
-        self._regions: Regions = shell.meta.setdefault("gpuprof_regions", Regions(magics))
+        self._regions: Regions = shell.meta.setdefault(rewrite.REGIONS, Regions(magics))
 
     def install(self) -> None:
         self._shell.input_transformers_post.append(self._inline)
@@ -80,14 +81,13 @@ class Cells:
                         return body[:i] + self._wrap(self._wrap_marked(body[i + 1 :]), magic, flags)
         return body
 
-    def _wrap(self, body: list[ast.stmt], magic: str, flags: str) -> list[ast.stmt]:
-        return rewrite.wrap(
-            body,
-            magic,
-            flags,
-            by_line=self._magics[magic](flags).by_line,
-            show_assignment=self._shell.ast_node_interactivity == "last_expr_or_assign",
-        )
+    def _wrap(
+        self, body: list[ast.stmt], magic: str, flags: str, keep: Keep = Keep.EXPRESSION
+    ) -> list[ast.stmt]:
+        # IPython cannot see the last statement any more, so this setting of its is up to us.
+        if keep is Keep.EXPRESSION and self._shell.ast_node_interactivity == "last_expr_or_assign":
+            keep = Keep.EXPRESSION_OR_ASSIGNMENT
+        return rewrite.wrap(body, magic, flags, self._magics[magic](flags).by_line, keep)
 
     def execute(self, magic: str, flags: str, code: str, local_names: dict[str, Any] | None) -> Any:
         """Compile and run `code` under a magic, and return its value."""
@@ -96,15 +96,14 @@ class Cells:
         source = self._to_python(code)
         filename = shell.compile.cache(source, shell.execution_count)
         body = shell.transform_ast(shell.compile.ast_parse(source, filename)).body
-        silenced = bool(body) and _ends_in_semicolon(source, body[-1])
-        statements = self._wrap(body, magic, flags)[:-1]  # the last one only fetches the value
+        keep = Keep.NOTHING if body and _ends_in_semicolon(source, body[-1]) else Keep.EXPRESSION
+        statements = self._wrap(body, magic, flags, keep)[:-1]  # the last only fetches the value
         with shell.compile.extra_flags(ast.PyCF_ALLOW_TOP_LEVEL_AWAIT):
             program = shell.compile(ast.Module(statements, []), filename, "exec")
         if program.co_flags & inspect.CO_COROUTINE:
             raise UsageError(f"To time `await`, put %%{magic} on the first line of the cell.")
         exec(program, shell.user_global_ns, shell.user_ns if local_names is None else local_names)
-        result = self._regions.value()
-        return None if silenced else result
+        return self._regions.value()
 
 
 def _callers() -> Iterator[str]:
@@ -113,21 +112,12 @@ def _callers() -> Iterator[str]:
 
 def _inside_a_magic() -> bool:
     """Magics such as %%prun transform their body, but may never show it to AST transformers."""
-    runners = (name for name in _callers() if name in ("run_cell", "run_cell_magic", "run_line_magic"))
+    runners = (
+        name for name in _callers() if name in ("run_cell", "run_cell_magic", "run_line_magic")
+    )
     return next(runners, "run_cell") != "run_cell"
 
 
 def _ends_in_semicolon(source: str, last: ast.stmt) -> bool:
     line = source.split("\n")[(last.end_lineno or 1) - 1]
     return line.encode()[last.end_col_offset :].lstrip().startswith(b";")
-
-
-def will_display(shell: Any, magic: str) -> bool:
-    """Whether IPython is going to show the value of the magic that is running, as Out[n]."""
-    execution = shell.displayhook.exec_result
-    if execution is None or shell.ast_node_interactivity == "none" or shell.displayhook.quiet():
-        return False
-    cell: str = execution.info.raw_cell.strip()
-    if cell.count(f"%{magic}") != 1:  # we could not tell which use this is
-        return False
-    return cell.startswith(f"%%{magic}") or cell.rpartition("\n")[2].startswith(f"%{magic}")

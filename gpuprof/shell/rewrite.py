@@ -1,9 +1,9 @@
 """Rewrites a cell's syntax tree so that it runs inside a measurement.
 
-    a()             with REGIONS.open(...):
+    a()             with regions.open(...):
     b()     ->          a()
-                        REGIONS.keep(b())
-                    REGIONS.value()
+                        regions.keep(b())
+                    regions.value()
 
 The user's nodes keep their line numbers, and no name enters their namespace.
 """
@@ -11,45 +11,56 @@ The user's nodes keep their line numbers, and no name enters their namespace.
 from __future__ import annotations
 
 import ast
+import enum
+from typing import Any
 
-REGIONS = "get_ipython().meta.gpuprof_regions"
+REGIONS = "gpuprof_regions"  # its name in the shell's `meta`
 _MAX_TAG = 200
 
 
-def wrap(
-    body: list[ast.stmt], magic: str, flags: str, *, by_line: bool, show_assignment: bool = False
-) -> list[ast.stmt]:
-    """`show_assignment` stands in for IPython's `last_expr_or_assign`, which cannot see in."""
+class Keep(enum.Enum):
+    """What the last statement must be to give the cell its value."""
+
+    NOTHING = enum.auto()
+    EXPRESSION = enum.auto()
+    EXPRESSION_OR_ASSIGNMENT = enum.auto()
+
+
+def wrap(body: list[ast.stmt], magic: str, flags: str, by_line: bool, keep: Keep) -> list[ast.stmt]:
     before = [node for node in body if _must_come_first(node, body)]
-    # IPython compiles statements one by one, which makes a top-level `global` mean nothing.
-    rest = [node for node in body if node not in before and not isinstance(node, ast.Global)]
     inside: list[ast.stmt] = []
-    for node in rest:
-        if node is body[-1] and isinstance(node, ast.Expr):
-            inside.append(_statement(node, "keep", node.value))
-        else:
-            inside.append(node)
-            if node is body[-1] and show_assignment and (name := _assigned_name(node)):
-                inside.append(_statement(node, "keep", ast.Name(name, ast.Load())))
+    for node in body:
+        # IPython compiles statements one by one, which makes a top-level `global` mean nothing.
+        if node in before or isinstance(node, ast.Global):
+            continue
+        inside += _keeping_value(node, keep) if node is body[-1] else [node]
         if by_line:
-            inside.append(_statement(node, "checkpoint", ast.Constant(_tag(node))))
-
-    first_line = ast.Pass(lineno=1, end_lineno=1, col_offset=0, end_col_offset=0)
-    opening = _statement(first_line, "open", ast.Constant(magic), ast.Constant(flags)).value
-    block = ast.With([ast.withitem(opening)], inside or [first_line])
-    return [
-        *before,
-        ast.fix_missing_locations(ast.copy_location(block, first_line)),
-        _statement(first_line, "value"),
-    ]
+            inside.append(_statement(node.lineno, "checkpoint", _tag(node)))
+    opening = ast.withitem(_statement(1, "open", magic, flags).value)
+    block = ast.With([opening], inside or [ast.Pass(**_place(1))], **_place(1))
+    return [*before, block, _statement(1, "value")]
 
 
-def _statement(at: ast.stmt, method: str, *args: ast.expr) -> ast.Expr:
-    function = ast.parse(f"{REGIONS}.{method}", mode="eval").body
-    for node in ast.walk(function):
-        ast.copy_location(node, at)
-    statement = ast.copy_location(ast.Expr(ast.Call(function, list(args), [])), at)
-    return ast.fix_missing_locations(statement)
+def _keeping_value(last: ast.stmt, keep: Keep) -> list[ast.stmt]:
+    if keep is not Keep.NOTHING and isinstance(last, ast.Expr):
+        return [_statement(last.lineno, "keep", last.value)]
+    if keep is Keep.EXPRESSION_OR_ASSIGNMENT and (name := _assigned_name(last)):
+        variable = ast.Name(name, ast.Load(), **_place(last.lineno))
+        return [last, _statement(last.lineno, "keep", variable)]
+    return [last]
+
+
+def _place(line: int) -> dict[str, Any]:
+    return {"lineno": line, "end_lineno": line, "col_offset": 0, "end_col_offset": 0}
+
+
+def _statement(line: int, method: str, *args: ast.expr | str) -> ast.Expr:
+    place, load = _place(line), ast.Load()
+    target: ast.expr = ast.Call(ast.Name("get_ipython", load, **place), [], [], **place)
+    for name in ("meta", REGIONS, method):
+        target = ast.Attribute(target, name, load, **place)
+    values = [ast.Constant(arg, **place) if isinstance(arg, str) else arg for arg in args]
+    return ast.Expr(ast.Call(target, values, [], **place), **place)
 
 
 def _must_come_first(node: ast.stmt, body: list[ast.stmt]) -> bool:

@@ -341,3 +341,20 @@ def context_is_not_primary(gpu):
 
 def test_a_context_of_the_users_own_is_counted(in_new_process):
     in_new_process(context_is_not_primary)
+
+
+def two_contexts(gpu):
+    spin_in_primary = gpu.start().spin
+    primary, side = Driver(gpu.api).current_context(), gpu.stream()
+    gpu.create_context()
+    with Timer() as timer:
+        with Driver(gpu.api).inside(primary):
+            spin_in_primary(30, side)
+        timer.checkpoint("primary")
+    assert timer.result.gpu_ms == pytest.approx(30, abs=5)  # contexts take turns on the card
+    assert timer.result.checkpoints[0].gpu_ms == pytest.approx(30, abs=5)
+    assert len(timer.result.devices) == 1
+
+
+def test_work_in_a_context_that_is_not_current_is_counted(in_new_process):
+    in_new_process(two_contexts)

@@ -1,0 +1,1 @@
+"""gpuprof's targets, measured beside its peers. See docs/benchmarks.md."""

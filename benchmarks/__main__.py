@@ -1,0 +1,31 @@
+"""`python -m benchmarks [accuracy] [checkpoints] [magics]`, from the repository's root."""
+
+from __future__ import annotations
+
+import importlib
+import platform
+import sys
+from importlib.metadata import version
+
+import gpuprof
+
+BENCHMARKS = ("accuracy", "checkpoints", "magics")
+
+
+def main() -> None:
+    names = sys.argv[1:] or BENCHMARKS
+    if not set(names) <= set(BENCHMARKS):
+        sys.exit(f"The benchmarks are: {', '.join(BENCHMARKS)}.")
+    devices = gpuprof.devices()
+    if not devices:
+        sys.exit(f"The benchmarks need a GPU. {devices.notes[0]}")
+    # All are imported first, so that each is measured with every peer loaded.
+    modules = [importlib.import_module(f"benchmarks.{name}") for name in names]
+    packages = [f"{name} {version(name)}" for name in ("cuda-bindings", "torch", "ipykernel")]
+    machine = [devices[0].name, f"driver {devices[0].driver_version}"]
+    print(", ".join([*machine, f"Python {platform.python_version()}", *packages]))
+    for module in modules:
+        module.main()
+
+
+main()

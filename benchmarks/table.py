@@ -1,0 +1,14 @@
+"""Prints results as Markdown."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+
+def show(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    lines = [header, ["---"] * len(header), *rows]
+    print(f"\n### {title}\n", *(f"| {' | '.join(line)} |" for line in lines), sep="\n", flush=True)
+
+
+def verdict(met: bool) -> str:
+    return "met" if met else "MISSED"

@@ -1,0 +1,35 @@
+"""The notebooks, in a real kernel on the real GPU."""
+
+import shutil
+
+import nbformat
+import pytest
+
+from tests.kernels import execute
+from tests.test_tour import NOTEBOOKS, all_text
+
+
+@pytest.fixture
+def run(tmp_path, request):
+    """On a copy, unless --record asks for the committed outputs and recordings to be renewed."""
+    recording = request.config.getoption("--record")
+    folder = NOTEBOOKS if recording else shutil.copytree(NOTEBOOKS, tmp_path / "notebooks")
+
+    def run(name):
+        book = execute(nbformat.read(folder / name, 4), folder, record_timing=False)
+        nbformat.write(book, folder / name)
+        return book
+
+    return run
+
+
+def test_the_tour_reads_its_spin(run):
+    shown = all_text(run("tour.ipynb"))
+    assert "GPU elapsed 50." in shown
+    assert "A recording" not in shown
+
+
+def test_four_frameworks_agree_with_a_synchronised_wall_clock(run):
+    for module in ("torchvision", "cupy", "numba.cuda", "jax"):
+        pytest.importorskip(module)
+    assert all_text(run("frameworks.ipynb")).count(", wall clock ") == 4  # each asserts its match

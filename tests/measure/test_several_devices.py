@@ -1,0 +1,85 @@
+import pytest
+
+from gpuprof import Timer
+from tests.checks import about, noted
+from tests.fakes.driver import Card
+from tests.fakes.gpu import SimulatedGpu
+
+
+@pytest.fixture
+def gpu(machine):
+    return SimulatedGpu([Card(), Card(), Card()]).start(1)
+
+
+@pytest.fixture
+def far(gpu):
+    """A stream on device 1, while device 0 is current."""
+    stream = gpu.stream()
+    gpu.start(0)
+    return stream
+
+
+def test_work_on_a_device_that_is_not_current_is_counted_for_that_device(gpu, far):
+    with Timer() as timer:
+        gpu.spin(10)
+        gpu.spin(50, far)
+    assert timer.result.gpu_ms == about(50)
+    assert [(d.label, d.gpu_ms) for d in timer.result.devices] == [
+        ("Simulated H100 #0", about(10)),
+        ("Simulated H100 #1", about(50)),
+    ]
+    assert 2 not in gpu.api.primaries
+    assert "Simulated H100 #1: GPU elapsed 50.0" in str(timer.result)
+
+
+def test_checkpoints_over_several_devices_add_up_to_the_total(gpu, far):
+    with Timer() as timer:
+        gpu.spin(100, far)
+        timer.checkpoint("far")
+        gpu.spin(130)
+        timer.checkpoint("near")
+    assert [c.gpu_ms for c in timer.result.checkpoints] == [about(100), about(30)]
+    assert timer.result.gpu_ms == about(130)
+
+
+def test_device_narrows_the_timer(gpu, far):
+    with Timer(device="cuda:0") as timer:
+        gpu.spin(10)
+        gpu.spin(50, far)
+    assert (timer.result.gpu_ms, timer.result.wall_ms) == (about(10), about(10))
+    assert [device.index for device in timer.result.devices] == [0]
+
+
+def test_a_device_nobody_uses_gets_no_context(gpu):
+    with Timer(device=2) as timer:
+        gpu.spin(10)
+    assert timer.result.gpu_ms is None
+    assert noted(timer.result, "device 2")
+    assert 2 not in gpu.api.primaries
+
+
+def test_a_stream_brings_its_device(gpu, far):
+    with Timer(stream=far) as timer:
+        gpu.spin(50, far)
+    assert [(d.index, d.gpu_ms) for d in timer.result.devices] == [(1, about(50))]
+    with pytest.raises(ValueError, match="on device 1, not 0"):
+        Timer(stream=far, device=0).start()
+
+
+def test_a_device_that_joins_late_leaves_the_total_unknown(gpu):
+    with Timer() as timer:
+        gpu.start(2)
+        gpu.spin(500)
+    assert timer.result.gpu_ms is None
+    assert [device.gpu_ms for device in timer.result.devices] == [about(200), None]
+    assert timer.result.wall_ms == about(700)
+    assert noted(timer.result, "CUDA started on Simulated H100 #2")
+
+
+def test_memory_is_given_per_device_and_in_all(gpu, far):
+    gpu.cards[1].used_bytes = 500
+    with Timer() as timer:
+        gpu.cards[0].used_bytes += 700
+        gpu.cards[1].used_bytes -= 200
+    assert [device.memory.change_bytes for device in timer.result.devices] == [700, -200]
+    assert timer.result.memory.change_bytes == 500

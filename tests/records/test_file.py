@@ -1,0 +1,126 @@
+import dataclasses
+import json
+import os
+import pickle
+import zipfile
+
+import pytest
+
+import gpuprof
+from gpuprof import RecordFileError
+from tests.records.samples import HOSTILE, timing
+
+
+@pytest.fixture
+def path(tmp_path):
+    path = tmp_path / "run.gpuprof"
+    timing().save(path)
+    return path
+
+
+def edit(path, change):
+    with zipfile.ZipFile(path) as archive:
+        document = json.loads(archive.read("gpuprof.json"))
+    change(document)
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("gpuprof.json", json.dumps(document))
+
+
+@pytest.mark.parametrize(
+    "record", [timing(), timing(HOSTILE + "\ud800é"), timing(gpu_ms=None, memory=None, devices=())]
+)
+def test_a_record_comes_back_whole(path, record):
+    record.save(str(path))
+    assert gpuprof.load(path) == pickle.loads(pickle.dumps(record)) == record
+    assert os.listdir(path.parent) == [path.name]
+
+
+def test_records_are_frozen():
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        timing().gpu_ms = 0
+
+
+def test_a_tilde_means_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("USERPROFILE", str(tmp_path))
+    timing().save("~/a b.gpuprof")
+    assert gpuprof.load("~/a b.gpuprof") == gpuprof.load(tmp_path / "a b.gpuprof")
+
+
+def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
+    def full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match=r"No space.*run\.gpuprof"):
+        timing("new").save(path)
+    assert gpuprof.load(path).label == "step"
+    assert os.listdir(path.parent) == [path.name]
+
+
+def test_saving_into_a_missing_folder_names_the_users_path(tmp_path):
+    with pytest.raises(FileNotFoundError, match=r"nowhere.run\.gpuprof"):
+        timing().save(tmp_path / "nowhere" / "run.gpuprof")
+
+
+def test_a_file_cut_anywhere_is_called_cut_off(path):
+    whole = path.read_bytes()
+    for length in range(len(whole)):
+        path.write_bytes(whole[:length])
+        with pytest.raises(RecordFileError, match="is cut off"):
+            gpuprof.load(path)
+
+
+def test_a_changed_byte_never_gives_a_different_record(path):
+    whole, refused = path.read_bytes(), 0
+    for at in range(len(whole)):
+        path.write_bytes(whole[:at] + bytes([whole[at] ^ 0x41]) + whole[at + 1 :])
+        try:
+            assert gpuprof.load(path) == timing()
+        except RecordFileError:
+            refused += 1
+    assert refused > len(whole) / 2
+
+
+def test_foreign_files_are_called_foreign(path):
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("data.pkl", "x")
+    for content in (path.read_bytes(), pickle.dumps(timing()), b'{"cells": []}', b"x"):
+        path.write_bytes(content)
+        with pytest.raises(RecordFileError, match=r"run\.gpuprof' is not a gpuprof file"):
+            gpuprof.load(path)
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda d: d.update(version=2), "newer gpuprof .*Upgrade"),
+        (lambda d: d.update(kind="hologram"), "newer gpuprof .*hologram"),
+        (lambda d: d.pop("version"), "damaged"),
+        (lambda d: d["record"].pop("host_ms"), "damaged .*lacks 'host_ms'"),
+        (lambda d: d["record"].update(gpu_ms=float("nan")), r"damaged .*timing\.gpu_ms"),
+        (lambda d: d["record"]["sections"][0].update(calls="4"), r"damaged .*sections\[0\]\.calls"),
+    ],
+)
+def test_a_document_that_does_not_fit_says_why(path, change, words):
+    edit(path, change)
+    with pytest.raises(RecordFileError, match=words):
+        gpuprof.load(path)
+
+
+def test_to_dict_is_plain_json():
+    plain = timing().to_dict()
+    assert json.loads(json.dumps(plain)) == plain
+    assert plain["sections"][0]["children"][0]["gpu_ms"] == 30.0
+
+
+def test_to_pandas_has_a_row_for_everything():
+    frame = timing().to_pandas()
+    assert frame[["kind", "path", "gpu_ms", "calls"]].values.tolist() == [
+        ["total", (), 100.0, 1],
+        ["checkpoint", ("step",), 25.0, 1],
+        ["section", ("step",), 80.0, 4],
+        ["section", ("step", "forward"), 30.0, 4],
+    ]
+    assert frame["gpu_median_ms"].iloc[-1] == 7.5
+    assert timing(gpu_ms=None, sections=(), checkpoints=()).to_pandas()["gpu_ms"].dtype == float
