@@ -41,7 +41,7 @@ def with_torch(work: Work, repeats: int) -> list[float]:
 
 
 def with_cupyx(work: Work, repeats: int) -> list[float]:
-    return list(benchmark(work, n_repeat=repeats, n_warmup=0).gpu_times[0] * 1e3)
+    return list(benchmark(work, name="spin", n_repeat=repeats, n_warmup=0).gpu_times[0] * 1e3)
 
 
 def with_triton(work: Work, repeats: int) -> list[float]:

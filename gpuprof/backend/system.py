@@ -24,12 +24,14 @@ def _import_driver() -> DriverApi:
 
 def _import_nvml() -> NvmlApi:
     import pynvml
+    from pynvml import nvmlInit  # noqa: F401  # a user's folder of that name imports too
 
     return cast(NvmlApi, pynvml)
 
 
 def _import_nvtx() -> NvtxApi:
     import nvtx
+    from nvtx import start_range  # noqa: F401  # as above
 
     return cast(NvtxApi, nvtx)
 

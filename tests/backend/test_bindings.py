@@ -1,6 +1,8 @@
 """Our constants and protocols against NVIDIA's own modules, which need no GPU to import."""
 
 import pickle
+import sys
+import types
 
 import pytest
 
@@ -8,6 +10,7 @@ from gpuprof import CudaError
 from gpuprof.backend import probe, status
 from gpuprof.backend.driver import Driver
 from gpuprof.backend.protocols import DriverApi, NvmlApi, NvtxApi
+from gpuprof.backend.system import Libraries, System
 from tests.fakes import driver as simulated
 from tests.fakes.nvml import SimulatedNvml
 
@@ -45,3 +48,8 @@ def test_an_unknown_status_is_still_a_cuda_error_and_pickles(gpu):
     with pytest.raises(CudaError, match="cuDeviceTotalMem failed with status 12345") as raised:
         Driver(gpu.api).total_bytes(0)
     assert str(pickle.loads(pickle.dumps(raised.value))) == str(raised.value)
+
+
+def test_a_folder_named_nvtx_is_not_taken_for_the_package(monkeypatch):
+    monkeypatch.setitem(sys.modules, "nvtx", types.ModuleType("nvtx"))
+    assert System(Libraries()).nvtx is None
