@@ -1,34 +1,36 @@
-"""What a checkpoint costs the host, with the reading of its events included."""
+"""What a checkpoint costs the host.
+
+Torch's figure leaves out reading the event. gpuprof reads its events after the region or, in a long
+one, as it goes, so there are two figures for it.
+"""
 
 from __future__ import annotations
 
 import statistics
 import timeit
 import tracemalloc
+from collections.abc import Callable
 
 import torch
 
 import gpuprof
 from benchmarks import table
 
-CALLS = 20_000
-ROUNDS = 11
+SHORT, LONG = 1000, 30_000
+ROUNDS = 9
 
 
-def cost_us(statement: str, **names: object) -> float:
+def cost_us(statement: str, calls: int, **names: object) -> float:
     scope = {"gpuprof": gpuprof, "torch": torch, **names}
-    return (
-        timeit.timeit(statement, "import gc; gc.enable()", number=CALLS, globals=scope)
-        / CALLS
-        * 1e6
-    )
+    seconds = timeit.timeit(statement, "import gc; gc.enable()", number=calls, globals=scope)
+    return seconds / calls * 1e6
 
 
-def cost_in_timer_us(statement: str) -> float:
+def cost_in_timer_us(statement: str, calls: int) -> float:
     with gpuprof.Timer() as timer:
-        cost = cost_us(statement, timer=timer)
+        cost = cost_us(statement, calls, timer=timer)
     (row,) = timer.result.checkpoints or timer.result.sections
-    assert row.gpu_calls == CALLS, "marks were skipped, which would flatter the cost"
+    assert row.gpu_calls == calls, "marks were skipped, which would flatter the cost"
     return cost
 
 
@@ -45,22 +47,23 @@ def held_kib(checkpoints: int) -> float:
 def main() -> None:
     torch.zeros(1, device="cuda")
     torch_event = "torch.cuda.Event(enable_timing=True).record()"
-    cases = {
-        f"`{torch_event}`": lambda: cost_us(torch_event),
-        "`timer.checkpoint(tag)`": lambda: cost_in_timer_us("timer.checkpoint('x')"),
-        "`gpuprof.checkpoint(tag)`": lambda: cost_in_timer_us("gpuprof.checkpoint('x')"),
-        "the same, with no timer running": lambda: cost_us("gpuprof.checkpoint('x')"),
-        "a section (two marks)": lambda: cost_in_timer_us("with timer.section('x'): pass"),
-        "a decorated call": lambda: cost_us("f()", f=gpuprof.Timer()(lambda: None)),
+    decorated = gpuprof.Timer()(lambda: None)
+    cases: dict[str, Callable[[int], float]] = {
+        f"`{torch_event}`": lambda n: cost_us(torch_event, n),
+        "`timer.checkpoint(tag)`": lambda n: cost_in_timer_us("timer.checkpoint('x')", n),
+        "`gpuprof.checkpoint(tag)`": lambda n: cost_in_timer_us("gpuprof.checkpoint('x')", n),
+        "the same, with no timer running": lambda n: cost_us("gpuprof.checkpoint('x')", n),
+        "a section (two marks)": lambda n: cost_in_timer_us("with timer.section('x'): pass", n),
+        "a decorated call": lambda n: cost_us("f()", min(n, 3000), f=decorated),
     }
-    # Interleaved, so that a slow spell of the machine falls on all alike.
-    rounds = [[case() for case in cases.values()] for _ in range(ROUNDS)]
-    costs = [statistics.median(column) for column in zip(*rounds, strict=True)]
-    targets = [None, costs[0] / 2, costs[0] / 2, 0.2, None, None]
-    rows = [
-        [name, f"{cost:.2f}", f"{target:.2f}: {table.verdict(cost <= target)}" if target else ""]
-        for name, cost, target in zip(cases, costs, targets, strict=True)
-    ]
-    table.show("Host cost, in µs", ["Call", "Cost", "Target"], rows)
+    columns = []
+    for calls in (SHORT, LONG):
+        # Interleaved, so that a slow spell of the machine falls on all alike.
+        rounds = [[case(calls) for case in cases.values()] for _ in range(ROUNDS)]
+        costs = [statistics.median(column) for column in zip(*rounds, strict=True)]
+        targets = [None, costs[0] / 2, costs[0] / 2, 0.2, None, None]
+        columns += [[f"{cost:.2f}" for cost in costs], list(map(table.against, costs, targets))]
+    header = ["Call", f"{SHORT:,} in a region", "Target", f"{LONG:,} in a region", "Target"]
+    table.show("Host cost of one call, in µs", header, list(zip(cases, *columns, strict=True)))
     rows = [[f"{count:,}", f"{held_kib(count):.0f}"] for count in (10_000, 1_000_000)]
     table.show("Python memory at its peak, in KiB", ["Checkpoints", "Peak"], rows)

@@ -28,6 +28,7 @@ def _clocked(kernel=get_ipython().kernel):
 _clocked()
 """
 SETUP = "import gpuprof; from notebooks.spin import Spinner; spin = Spinner()"
+DISPLAY = "display('x')"
 BREAKDOWN = """
 for name in "abc":
     with gpuprof.section(name):
@@ -55,7 +56,12 @@ def one_kernel() -> list[float]:
         load_ms = lap_ms("%load_ext gpuprof") - empty_ms
         lap_ms(SETUP)
         first_ms = lap_ms("%%cudatime\npass") - empty_ms
-        later = [("%%cudatime", "pass"), ("%%cudatime", BREAKDOWN), ("%%time", "pass")]
+        later = [
+            ("%%cudatime", "pass"),
+            ("%%cudatime", BREAKDOWN),
+            ("%%time", "pass"),
+            (DISPLAY, "pass"),
+        ]
         return [load_ms, first_ms, *(added_ms(*case) for case in later)]
     finally:
         client.stop_channels()
@@ -69,10 +75,11 @@ def main() -> None:
         "a later `%%cudatime`": 2,
         "the same, with three sections and three checkpoints": 2,
         "`%%time`": None,
+        f"`{DISPLAY}`": None,
     }
     added = map(statistics.median, zip(*(one_kernel() for _ in range(KERNELS)), strict=True))
     rows = [
-        [name, f"{ms:.2f}", f"{target}: {table.verdict(ms <= target)}" if target else ""]
+        [name, f"{ms:.2f}", table.against(ms, target)]
         for (name, target), ms in zip(targets.items(), added, strict=True)
     ]
     table.show("Time added to a cell, in ms", ["Magic", "Added", "Target"], rows)

@@ -12,3 +12,7 @@ def show(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> No
 
 def verdict(met: bool) -> str:
     return "met" if met else "MISSED"
+
+
+def against(figure: float, target: float | None) -> str:
+    return "" if target is None else f"{target:.3g}: {verdict(figure <= target)}"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import statistics
 from bisect import bisect_left
-from collections import Counter
+from collections import defaultdict
 
 from gpuprof.records import Spread
 
@@ -23,7 +23,7 @@ class Series:
 
     def __init__(self) -> None:
         self.recent: list[float] = []
-        self._buckets: Counter[int] = Counter()
+        self._buckets: defaultdict[int, int] = defaultdict(int)
         self._folded = 0
         self._total = 0.0
         self._longest = 0.0

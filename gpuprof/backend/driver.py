@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from gpuprof.backend import status as statuses
@@ -79,26 +78,17 @@ class Driver:
         return context
 
     def current_context(self) -> Handle | None:
-        status, context = self._api.cuCtxGetCurrent()
-        if not status:
-            return context if int(context) else None
-        if status == statuses.NOT_INITIALIZED:
-            return None
-        raise statuses.error_for(self._api, "cuCtxGetCurrent", status)
+        context = self._call("cuCtxGetCurrent", unless=statuses.NOT_INITIALIZED)
+        return context if context is not None and int(context) else None
 
     def context_id(self, context: Handle) -> int | None:
         """Unlike the handle, this changes when a device is reset. None once it is destroyed."""
         found: int | None = self._call("cuCtxGetId", context, unless=statuses.CONTEXT_DESTROYED)
         return found
 
-    @contextmanager
-    def inside(self, context: Handle) -> Iterator[None]:
-        """Make a context current, then give the thread back the one it had."""
-        self._call("cuCtxPushCurrent", context)
-        try:
-            yield
-        finally:
-            self._call("cuCtxPopCurrent")
+    def inside(self, context: Handle) -> _Inside:
+        """Make a context current for a block, then give the thread back the one it had."""
+        return _Inside(self._call, context)
 
     def context_device(self, context: Handle) -> int:
         with self.inside(context):
@@ -132,28 +122,42 @@ class Driver:
     def record(self, event: Handle, stream: Handle) -> None:
         self._call("cuEventRecord", event, stream)
 
-    def record_behind(self, context: Handle, relay: Handle, stream: Handle, event: Handle) -> None:
-        """Record `event` for when all the work now queued in `context` has finished.
+    def recorder(self, context: Handle, relay: Handle, stream: Handle) -> Callable[[Handle], None]:
+        """A function that records an event for when the work now queued in `context` is done.
 
         A context event that is timed itself wanders by microseconds when there are many streams.
-        So an untimed one, `relay`, releases a stream of ours, and `event` is recorded there.
+        So an untimed one, `relay`, releases `stream`, and the event is recorded there.
         """
         api = self._api
-        if status := api.cuCtxRecordEvent(context, relay)[0]:
-            raise statuses.error_for(api, "cuCtxRecordEvent", status)
-        if status := api.cuStreamWaitEvent(stream, relay, 0)[0]:
-            raise statuses.error_for(api, "cuStreamWaitEvent", status)
-        if status := api.cuEventRecord(event, stream)[0]:
-            raise statuses.error_for(api, "cuEventRecord", status)
+        record_context, wait, record = (
+            api.cuCtxRecordEvent,
+            api.cuStreamWaitEvent,
+            api.cuEventRecord,
+        )
 
-    def elapsed_ms(self, start: Handle, end: Handle) -> float | None:
-        """None until the GPU has reached both. Harmless to a graph capture, but blind to faults."""
-        status, ms = self._api.cuEventElapsedTime(start, end)
-        if not status:
-            return ms  # type: ignore[no-any-return]
-        if status == statuses.NOT_READY:
-            return None
-        raise statuses.error_for(self._api, "cuEventElapsedTime", status)
+        def record_behind(event: Handle) -> None:
+            if status := record_context(context, relay)[0]:
+                raise statuses.error_for(api, "cuCtxRecordEvent", status)
+            if status := wait(stream, relay, 0)[0]:
+                raise statuses.error_for(api, "cuStreamWaitEvent", status)
+            if status := record(event, stream)[0]:
+                raise statuses.error_for(api, "cuEventRecord", status)
+
+        return record_behind
+
+    def steps_ms(self, events: Sequence[Handle]) -> list[float]:
+        """The time from each event to the next, as far as the GPU has got.
+
+        This is harmless to a graph capture, but may overlook a kernel's fault.
+        """
+        steps = []
+        for status, ms in map(self._api.cuEventElapsedTime, events, events[1:]):
+            if status:
+                if status == statuses.NOT_READY:
+                    break
+                raise statuses.error_for(self._api, "cuEventElapsedTime", status)
+            steps.append(ms)
+        return steps
 
     def has_reached(self, event: Handle) -> bool:
         """Raises if a kernel before the event has faulted."""
@@ -164,3 +168,15 @@ class Driver:
             return self._call("cuEventQuery", event, unless=statuses.NOT_READY) is not None
         finally:
             self._call(exchange, mode)
+
+
+class _Inside:
+    def __init__(self, call: Callable[..., Any], context: Handle) -> None:
+        self._call = call
+        self._context = context
+
+    def __enter__(self) -> None:
+        self._call("cuCtxPushCurrent", self._context)
+
+    def __exit__(self, *exception: object) -> None:
+        self._call("cuCtxPopCurrent")

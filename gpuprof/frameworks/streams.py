@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from threading import get_ident
 from typing import Any
 
 from gpuprof.backend.driver import IMPLICIT_STREAMS, Driver
@@ -17,20 +18,21 @@ def capture_check(driver: Driver) -> Callable[[], bool] | None:
 
     The driver cannot be asked without naming the stream.
     """
-    checks = [check for check in (torch.capture_check(), cupy.capture_check(driver)) if check]
-    current_context = driver.current_context
+    in_torch, in_cupy = torch.capture_check(), cupy.capture_check(driver)
+    if not in_torch and not in_cupy:
+        return None
+    # Only a thread with a context can be capturing. This spares one thread the question.
+    has_context = None if driver.current_context() is None else get_ident()
 
     def capturing() -> bool:
-        if current_context() is not None:
-            try:
-                for check in checks:
-                    if check():
-                        return True
-            except RuntimeError:
-                pass  # after a kernel's fault; our own next call names it
-        return False
+        if get_ident() != has_context and driver.current_context() is None:
+            return False
+        try:
+            return (in_torch is not None and in_torch()) or (in_cupy is not None and in_cupy())
+        except RuntimeError:  # after a kernel's fault; our own next call names it
+            return False
 
-    return capturing if checks else None
+    return capturing
 
 
 def current_stream() -> int:

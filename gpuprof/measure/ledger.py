@@ -8,9 +8,10 @@ from typing import Any
 
 from gpuprof.analysis.series import EXACT_UP_TO, Series
 from gpuprof.measure import notes
-from gpuprof.measure.tracks import BATCH, Mark
+from gpuprof.measure.tracks import BATCH, UNREAD, Mark
 from gpuprof.records import Checkpoint, Section
 
+BOOK_AT = UNREAD + BATCH
 MAX_NAMES = 1000
 MAX_DEPTH = 20
 OTHER = "(other names)"
@@ -40,16 +41,20 @@ class Row:
         }
 
 
+# A row's call: its nanoseconds on the host, and its start and end marks.
+Entry = tuple[Row, int, Mark | None, Mark | None]
+
+
 class Ledger:
-    """Callers hold the contexts' lock."""
+    """Append to `entries`, and `book` them once there are BOOK_AT. Callers hold the lock."""
 
     def __init__(self, note: Callable[[str], None]) -> None:
         self._note = note
         self.checkpoints = Row("", 0)
         self.sections = Row("", 0)
         self._names = 0
+        self.entries: list[Entry] = []
         self._waiting: deque[tuple[Row, Mark, Mark]] = deque()
-        self._until_settling = BATCH
 
     def row(self, parent: Row, name: str) -> Row | None:
         """None for a section nested too deep."""
@@ -68,37 +73,33 @@ class Ledger:
             parent.children[name] = Row(name, parent.depth + 1)
         return parent.children[name]
 
-    def add(self, row: Row, host_ns: int, start: Mark | None, end: Mark | None) -> None:
-        recent = row.host.recent
-        recent.append(host_ns / 1e6)
-        if start is not None and end is not None and start.clock is end.clock:
-            self._waiting.append((row, start, end))
-            self._until_settling -= 1
-            if not self._until_settling:
-                self.settle()
-        elif row.host.count == 1:
-            row.missed_first = True
-        if len(recent) > EXACT_UP_TO:
-            row.host.fold()
-            row.gpu.fold()
-
-    def settle(self, closing: bool = False) -> None:
-        """Book the intervals whose marks have times by now."""
-        self._until_settling = BATCH
-        waiting = self._waiting
+    def book(self, closing: bool = False) -> None:
+        """Host times are booked at once, and GPU times when the GPU has got that far."""
+        entries, waiting = self.entries[: None if closing else BATCH], self._waiting
+        del self.entries[: len(entries)]
+        for row, host_ns, start, end in entries:
+            row.host.recent.append(host_ns / 1e6)
+            if start is not None and end is not None and start.clock is end.clock:
+                waiting.append((row, start, end))
+            elif row.host.count == 1:
+                row.missed_first = True
         while waiting:
             row, start, end = waiting[0]
             start_ms, end_ms = start.ms, end.ms
-            if start_ms is not None and end_ms is not None and end_ms >= start_ms:
+            if start_ms is not None and end_ms is not None and end_ms >= start_ms:  # not for NaN
                 row.gpu.recent.append(end_ms - start_ms)
             elif end_ms is None and not closing:
-                return
+                break
             elif not row.gpu.count:
                 row.missed_first = True
             waiting.popleft()
+        for row in {entry[0] for entry in entries}:
+            if len(row.host.recent) > EXACT_UP_TO:
+                row.host.fold()
+                row.gpu.fold()
 
     def close(self) -> tuple[tuple[Checkpoint, ...], tuple[Section, ...]]:
-        self.settle(closing=True)
+        self.book(closing=True)
         rows = self.checkpoints.children.values()
         return tuple(Checkpoint(tag=r.name, **r.figures()) for r in rows), _sections(self.sections)
 

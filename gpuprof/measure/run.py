@@ -12,7 +12,7 @@ from typing import Any
 from gpuprof.backend.system import system
 from gpuprof.measure import notes
 from gpuprof.measure.contexts import contexts_of
-from gpuprof.measure.ledger import Ledger, Row
+from gpuprof.measure.ledger import BOOK_AT, Ledger, Row
 from gpuprof.measure.scope import Scope
 from gpuprof.measure.tracks import Mark
 from gpuprof.measure.watch import Watch
@@ -47,6 +47,7 @@ class Run:
         self._watch = Watch(contexts, scope, self._note)
         self._ledger = Ledger(self._note)
         self._checkpoints = self._ledger.checkpoints.children
+        self._entries = self._ledger.entries
         self._open: dict[Span, None] = {}
         self._start_ns = self._last_ns = self._stop_ns = 0
         self._finished_ns: int | None = None
@@ -71,10 +72,12 @@ class Run:
             now_ns = self._now_ns()
             row = self._checkpoints.get(tag) or self._new_checkpoint(tag)
             mark = self._watch.mark(now_ns)
-            self._ledger.add(row, now_ns - self._last_ns, self._last_mark, mark)
+            self._entries.append((row, now_ns - self._last_ns, self._last_mark, mark))
             self._last_ns = now_ns
             self._last_mark = mark
-        if self._nvtx:
+            if len(self._entries) >= BOOK_AT:
+                self._ledger.book()
+        if self._nvtx is not None:
             self._nvtx.mark(row.name, domain=NVTX_DOMAIN)
 
     def _new_checkpoint(self, tag: str) -> Row:
@@ -111,7 +114,9 @@ class Run:
         row, span.row = span.row, None
         self._open.pop(span, None)
         if row and span.counts:
-            self._ledger.add(row, now_ns - span.start_ns, span.start, mark)
+            self._entries.append((row, now_ns - span.start_ns, span.start, mark))
+            if len(self._entries) >= BOOK_AT:
+                self._ledger.book()
         self._end_range(span.range)
 
     def _start_range(self, name: str) -> Any:

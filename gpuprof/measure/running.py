@@ -88,8 +88,11 @@ def checkpoint(tag: str) -> None:
 
     It never waits for the GPU, and does nothing when no timer is running.
     """
-    if _running and (run := innermost()):
-        run.checkpoint(tag)
+    if _running:
+        here = _started_here.get()
+        # The usual case, without the cost of a call.
+        if run := here[-1] if here and here[-1].running else innermost():
+            run.checkpoint(tag)
 
 
 def section(name: str) -> AbstractContextManager[None]:

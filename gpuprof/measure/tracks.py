@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import deque
 from collections.abc import Callable, Sequence
-from functools import partial
 
 from gpuprof.backend.driver import Driver
 from gpuprof.backend.protocols import Handle
@@ -15,7 +13,10 @@ from gpuprof.frameworks.streams import current_stream
 # Recording an event blocks once about 1,020 commands wait in its stream, so we stay well below.
 STREAM_CAPACITY = 800
 PRIVATE_STREAMS = 4
-BATCH = 50
+# Marks are read in batches, small enough not to show as a pause, and only once this many have
+# gathered, so that most regions end before any reading is done.
+BATCH = 100
+UNREAD = 1000
 
 
 class Mark:
@@ -51,8 +52,8 @@ class EventPool:
         self.context = context
         self.idle: list[Handle] = []
 
-    def grow(self) -> None:
-        self.idle.extend(self._driver.create_events(self.context, 8))
+    def grow(self, count: int = 8) -> None:
+        self.idle.extend(self._driver.create_events(self.context, count))
 
 
 class Track:
@@ -67,9 +68,10 @@ class Track:
     ) -> None:
         self._driver = driver
         self._pool = pool
+        self._idle = pool.idle
         self._record = record
         self._capacity = capacity
-        self._pending: deque[Mark] = deque()
+        self._pending: list[Mark] = []
         self._room = BATCH
         self._clock = object()
         self._reached: Handle | None = None
@@ -80,13 +82,13 @@ class Track:
     def mark(self, force: bool = False) -> Mark | None:
         """None if the GPU is so far behind that another mark could block, unless forced."""
         if self._room <= 0:
-            self.collect()
+            self.collect(leave=min(UNREAD, self._capacity - BATCH))
             if len(self._pending) + BATCH <= self._capacity:
                 self._next_batch()
             elif not force:
                 return None
         self._room -= 1
-        idle = self._pool.idle
+        idle = self._idle
         if not idle:
             self._pool.grow()
         mark = Mark()
@@ -104,40 +106,44 @@ class Track:
     def _next_batch(self) -> None:
         self._room = BATCH
 
-    def collect(self) -> None:
+    def collect(self, leave: int = 0) -> None:
         """Give its time to each mark that the GPU has reached, and reuse the events."""
-        pending, elapsed_ms, idle = self._pending, self._driver.elapsed_ms, self._pool.idle
-        try:
-            while pending:
-                mark = pending[0]
-                event, previous = mark.event, self._reached
-                step = elapsed_ms(event if previous is None else previous, event)
-                if step is None:
-                    return
-                self._reached = event
-                self._reached_ms = ms = self._reached_ms + step
-                # Marks on different streams can be reached out of order.
-                if ms > self._latest_ms:
-                    self._latest_ms = ms
-                mark.ms = self._latest_ms
-                pending.popleft()
-                if previous is not None and previous is not event:
-                    idle.append(previous)
-        except CudaError as error:
-            self.failure = str(error)
-            self._abandon()
-            raise
+        pending = self._pending
+        while len(pending) > leave:
+            batch = pending[:BATCH]
+            first = self._reached is None
+            events = [batch[0].event if first else self._reached, *[mark.event for mark in batch]]
+            try:
+                steps = self._driver.steps_ms(events)
+            except CudaError as error:
+                self.failure = str(error)
+                self.abandon()
+                raise
+            if not (count := len(steps)):
+                return
+            reached_ms, latest_ms = self._reached_ms, self._latest_ms
+            for mark, step in zip(batch, steps, strict=False):
+                reached_ms += step
+                if reached_ms > latest_ms:  # marks on different streams can pass out of order
+                    latest_ms = reached_ms
+                mark.ms = latest_ms
+            # No call comes between these, so an interrupt cannot either.
+            self._reached, self._reached_ms, self._latest_ms = events[count], reached_ms, latest_ms
+            del pending[:count]
+            self._idle.extend(events[first:count])
+            if count < len(batch):
+                return
 
-    def _abandon(self) -> None:
+    def abandon(self) -> None:
         """Give up the marks under way and start a new clock."""
         self._clock = object()
         if self._reached is not None:
-            self._pool.idle.append(self._reached)
+            self._idle.append(self._reached)
             self._reached = None
         while self._pending:
-            mark = self._pending.popleft()
+            mark = self._pending.pop()
             mark.ms = math.nan
-            self._pool.idle.append(mark.event)
+            self._idle.append(mark.event)
 
 
 class ContextTrack(Track):
@@ -147,10 +153,11 @@ class ContextTrack(Track):
         (relay,) = driver.create_events(pool.context, 1, timed=False)
         # Taking turns on several streams lets more marks wait than a user's stream holds kernels.
         self._recorders = [
-            partial(driver.record_behind, pool.context, relay, driver.create_stream(pool.context))
+            driver.recorder(pool.context, relay, driver.create_stream(pool.context))
             for _ in range(PRIVATE_STREAMS)
         ]
         self._batches = 0
+        pool.grow(UNREAD + 2 * BATCH)  # now, rather than inside a region
         super().__init__(driver, pool, self._recorders[0], (PRIVATE_STREAMS - 1) * STREAM_CAPACITY)
 
     def _next_batch(self) -> None:
@@ -185,7 +192,7 @@ class StreamTrack(Track):
         super().__init__(driver, pool, record, STREAM_CAPACITY)
 
     def __del__(self) -> None:
-        self._abandon()
+        self.abandon()
 
 
 class Joint:

@@ -21,6 +21,7 @@ RESCAN_NS = 10_000_000
 SPIN_NS = 20_000_000
 # JAX hears of finished work a little after we do. Longer than this, and it had more to launch.
 JAX_LAG_NS = 500_000
+_NEVER = 1 << 63
 
 
 class Watch:
@@ -33,11 +34,11 @@ class Watch:
         self._seen: dict[Context, Track] = {}
         self._marker: Track | Joint | None = None
         self._capturing: Callable[[], bool] | None = None
-        self._rescan_ns: float = math.inf
+        self._rescan_ns = _NEVER
         self._started = False
         self._start: Mark | None = None
         self._end: Mark | None = None
-        self._start_parts: dict[Context, Mark] = {}
+        self._start_tracks = self._tracks
         self._end_parts: dict[Context, Mark] = {}
         self._before: dict[int, int] = {}
         self._after: dict[int, int] = {}
@@ -75,6 +76,7 @@ class Watch:
         if tracks == self._tracks:
             return
         for context in self._tracks.keys() - tracks.keys():
+            self._tracks[context].abandon()
             self._note(notes.LOST_CONTEXT.format(device=self._contexts.label(context.device)))
         for context in tracks.keys() - self._tracks.keys() if self._started else ():
             self._note(notes.NEW_CONTEXT.format(device=self._contexts.label(context.device)))
@@ -97,9 +99,6 @@ class Watch:
             driver.synchronise(context.handle)
         return True
 
-    def _parts(self, mark: Mark | None) -> dict[Context, Mark]:
-        return dict(zip(self._tracks, mark.parts, strict=True)) if mark else {}
-
     def prepare(self, will_wait: bool) -> None:
         """The slow part of starting, done before the clocks run."""
         if self._driver:
@@ -112,9 +111,10 @@ class Watch:
                     self._rescan_ns = self._now_ns() + RESCAN_NS
 
     def start(self, now_ns: int, force: bool) -> Mark | None:
+        """Does as little as it can after the mark, since the GPU's clock is running by then."""
         self._start = self.mark(now_ns, force)
         self._started = True
-        self._start_parts = self._parts(self._start)
+        self._start_tracks = self._tracks
         return self._start
 
     def mark(self, now_ns: int, force: bool = False) -> Mark | None:
@@ -142,8 +142,9 @@ class Watch:
             return self._now_ns() if wait else None
         finished_ns = None
         with self._noting_failures():
-            with self._contexts.lock:
-                self._scan(self._driver)
+            if wait:
+                with self._contexts.lock:
+                    self._scan(self._driver)
             finished_ns = self._mark_end(self._driver, wait, deadline_ns)
             if finished_ns is not None and self._scope.stream is None:
                 unfinished = jax.unfinished_arrays({context.device for context in self._tracks})
@@ -159,7 +160,7 @@ class Watch:
         self._synchronised = wait and self._synchronise_old_driver(driver)
         with self._contexts.lock:
             self._end = self.mark(self._now_ns(), force=wait)
-            self._end_parts = self._parts(self._end)
+            self._end_parts = _parts(self._tracks, self._end)
         if not wait or (self._tracks and not self._end):
             return None
         return self._wait(driver, deadline_ns)
@@ -211,6 +212,10 @@ class Watch:
                 self._note(notes.CUDA_FAILED.format(error=failure))
 
     @property
+    def _start_parts(self) -> dict[Context, Mark]:
+        return _parts(self._start_tracks, self._start)
+
+    @property
     def end(self) -> Mark | None:
         return self._end
 
@@ -234,3 +239,7 @@ class Watch:
             if before is None or after is None
             else MemoryChange(before_bytes=before, after_bytes=after),
         )
+
+
+def _parts(tracks: dict[Context, Track], mark: Mark | None) -> dict[Context, Mark]:
+    return dict(zip(tracks, mark.parts, strict=True)) if mark else {}

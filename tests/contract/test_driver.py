@@ -72,14 +72,12 @@ def test_a_context_event_follows_a_side_stream_and_a_plain_one_does_not(gpu, dri
     driver.record(start, 0)
     gpu.spin(50, side)
     driver.record(plain, 0)
-    driver.record_behind(context, relay, private, behind)
-    assert driver.elapsed_ms(start, behind) is None
+    driver.recorder(context, relay, private)(behind)
+    assert driver.steps_ms([start, behind]) == []
     assert not driver.has_reached(behind)
     driver.synchronise(context)
     assert driver.has_reached(behind)
-    assert driver.elapsed_ms(start, behind) == about(50)
-    assert driver.elapsed_ms(start, plain) == about(0)
-    assert driver.elapsed_ms(start, start) == 0
+    assert driver.steps_ms([start, start, plain, behind]) == [0, about(0), about(50)]
 
 
 def test_a_stream_takes_its_capacity_without_blocking_but_not_twice_that(gpu, driver):
@@ -88,7 +86,7 @@ def test_a_stream_takes_its_capacity_without_blocking_but_not_twice_that(gpu, dr
     gpu.spin(300)
     for event in events[:STREAM_CAPACITY]:
         driver.record(event, 0)
-    assert driver.elapsed_ms(events[0], events[0]) is None
+    assert driver.steps_ms(events[:2]) == []
     for event in events[STREAM_CAPACITY:]:
         driver.record(event, 0)
     assert gpu.now_ms() - began > 290
@@ -104,7 +102,7 @@ def test_reading_events_and_memory_leaves_a_capture_whole(gpu, driver):
         assert driver.is_capturing(stream)
         assert not driver.is_capturing(0)
         assert driver.has_reached(event)
-        assert driver.elapsed_ms(event, event) == 0
+        assert driver.steps_ms([event, event]) == [0]
         driver.used_bytes(context)
     assert graph.valid
 
@@ -113,7 +111,7 @@ def test_a_context_event_destroys_a_capture(gpu, driver):
     context, stream = driver.current_context(), gpu.stream()
     relay, event = driver.create_events(context, 2)
     with gpu.capture(stream) as graph, pytest.raises(CudaError, match="CAPTURE_UNSUPPORTED"):
-        driver.record_behind(context, relay, 0, event)
+        driver.recorder(context, relay, 0)(event)
     assert not graph.valid
 
 

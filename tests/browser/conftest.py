@@ -1,0 +1,81 @@
+"""A real JupyterLab on localhost, and Chromium to look at it."""
+
+import json
+import os
+import secrets
+import shutil
+import subprocess
+import sys
+import time
+
+import nbformat
+import pytest
+
+from tests.conftest import ROOT
+
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+
+
+@pytest.fixture(scope="session")
+def browser():
+    path = shutil.which("chromium") or shutil.which("chromium-browser")
+    if path is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs Chromium on PATH")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=QUIET)
+
+
+@pytest.fixture(scope="session")
+def server(browser, tmp_path_factory):
+    """The server's folder, address and token."""
+    home, folder = tmp_path_factory.mktemp("jupyter"), tmp_path_factory.mktemp("notebooks")
+    places = ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR")
+    env = {**os.environ, **dict.fromkeys(places, str(home)), "PYTHONPATH": str(ROOT)}
+    token = secrets.token_hex()
+    options = [
+        *("--no-browser", "--allow-root", "--ip=127.0.0.1", "--expose-app-in-browser"),
+        f"--IdentityProvider.token={token}",
+        "--LabApp.news_url=None",
+        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+        "--LabApp.extension_manager=readonly",
+    ]
+    with (home / "log").open("w") as log:
+        process = subprocess.Popen(
+            [sys.executable, "-m", "jupyterlab", *options], cwd=folder, env=env, stderr=log
+        )
+    try:
+        deadline = time.monotonic() + 90
+        while not list(home.glob("jpserver-*-open.html")):  # written after the .json
+            assert process.poll() is None, (home / "log").read_text()
+            assert time.monotonic() < deadline, (home / "log").read_text()
+            time.sleep(0.1)
+        yield folder, json.loads(next(home.glob("jpserver-*.json")).read_text())["url"], token
+    finally:
+        process.terminate()
+        process.wait(30)
+
+
+@pytest.fixture
+def lab(browser, server):
+    """Opens a notebook, runs it and gives the page."""
+    folder, url, token = server
+    context = browser.new_context(device_scale_factor=2)
+    context.set_default_timeout(90_000)
+
+    def run(book):
+        name = secrets.token_hex(4)
+        nbformat.write(book, folder / f"{name}.ipynb")
+        page = context.new_page()
+        page.set_viewport_size({"width": 1200, "height": 3000})
+        page.goto(f"{url}doc/workspaces/{name}/tree/{name}.ipynb?token={token}")
+        page.wait_for_function(
+            "window.jupyterapp?.shell.currentWidget?.sessionContext?.kernelDisplayStatus == 'idle'"
+        )
+        page.evaluate("jupyterapp.shell.collapseLeft()")
+        page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells').then(() => null)")
+        return page
+
+    yield run
+    context.close()
