@@ -16,8 +16,7 @@ import torch
 import gpuprof
 from benchmarks import table
 
-SHORT, LONG = 1000, 30_000
-ROUNDS = 9
+ROUNDS = {1000: 31, 20_000: 11}  # by the calls in a region
 
 
 def cost_us(statement: str, calls: int, **names: object) -> float:
@@ -54,16 +53,16 @@ def main() -> None:
         "`gpuprof.checkpoint(tag)`": lambda n: cost_in_timer_us("gpuprof.checkpoint('x')", n),
         "the same, with no timer running": lambda n: cost_us("gpuprof.checkpoint('x')", n),
         "a section (two marks)": lambda n: cost_in_timer_us("with timer.section('x'): pass", n),
-        "a decorated call": lambda n: cost_us("f()", min(n, 3000), f=decorated),
+        "a decorated call": lambda n: cost_us("f()", min(n, 2000), f=decorated),
     }
-    columns = []
-    for calls in (SHORT, LONG):
+    header, columns = ["Call"], []
+    for calls, count in ROUNDS.items():
         # Interleaved, so that a slow spell of the machine falls on all alike.
-        rounds = [[case(calls) for case in cases.values()] for _ in range(ROUNDS)]
+        rounds = [[case(calls) for case in cases.values()] for _ in range(count)]
         costs = [statistics.median(column) for column in zip(*rounds, strict=True)]
         targets = [None, costs[0] / 2, costs[0] / 2, 0.2, None, None]
         columns += [[f"{cost:.2f}" for cost in costs], list(map(table.against, costs, targets))]
-    header = ["Call", f"{SHORT:,} in a region", "Target", f"{LONG:,} in a region", "Target"]
+        header += [f"{calls:,} in a region", "Target"]
     table.show("Host cost of one call, in µs", header, list(zip(cases, *columns, strict=True)))
     rows = [[f"{count:,}", f"{held_kib(count):.0f}"] for count in (10_000, 1_000_000)]
     table.show("Python memory at its peak, in KiB", ["Checkpoints", "Peak"], rows)

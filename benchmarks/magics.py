@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import operator
 import statistics
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from jupyter_client.manager import start_new_kernel
 from benchmarks import table
 
 KERNELS = 3
-CELLS = 100
+CELLS = 40
 
 # The clock runs from the kernel's receiving a cell to its reply, so all transforming and drawing
 # is inside.
@@ -28,58 +29,55 @@ def _clocked(kernel=get_ipython().kernel):
 _clocked()
 """
 SETUP = "import gpuprof; from notebooks.spin import Spinner; spin = Spinner()"
-DISPLAY = "display('x')"
 BREAKDOWN = """
 for name in "abc":
     with gpuprof.section(name):
         gpuprof.checkpoint(name)
 """
+LATER = {
+    "a later `%%cudatime`": ("%%cudatime", "pass"),
+    "the same, with three sections and three checkpoints": ("%%cudatime", BREAKDOWN),
+    "`%%cudatime -q`, which draws nothing": ("%%cudatime -q", "pass"),
+    "IPython's `%%time`": ("%%time", "pass"),
+    "IPython's `display('x')`": ("display('x')", "pass"),
+}
 
 
 def one_kernel() -> list[float]:
     manager, client = start_new_kernel(cwd=str(Path(__file__).parents[1]))
 
-    def lap_ms(cell: str) -> float:
-        reply = client.execute_interactive(cell, output_hook=lambda message: None, timeout=120)
-        assert reply["content"]["status"] == "ok", reply["content"]
-        asked = client.execute_interactive("", user_expressions={"lap": "laps[-1:]"}, timeout=120)
-        return sum(
-            ast.literal_eval(asked["content"]["user_expressions"]["lap"]["data"]["text/plain"])
-        )
+    def laps_ms(*cells: str) -> list[float]:
+        for cell in cells:
+            reply = client.execute_interactive(cell, output_hook=lambda message: None, timeout=120)
+            assert reply["content"]["status"] == "ok", reply["content"]
+        question = {"laps": f"laps[-{len(cells)}:]"}
+        answer = client.execute_interactive("", user_expressions=question, timeout=120)["content"]
+        return ast.literal_eval(answer["user_expressions"]["laps"]["data"]["text/plain"])
 
-    def added_ms(magic: str, body: str) -> float:
-        return statistics.median(lap_ms(f"{magic}\n{body}") - lap_ms(body) for _ in range(CELLS))
+    def added_ms(first_line: str, body: str) -> float:
+        laps = laps_ms(*[f"{first_line}\n{body}", body] * CELLS)
+        return statistics.median(map(operator.sub, laps[::2], laps[1::2]))
 
     try:
-        lap_ms(STOPWATCH)
-        empty_ms = min(lap_ms("pass") for _ in range(5))
-        load_ms = lap_ms("%load_ext gpuprof") - empty_ms
-        lap_ms(SETUP)
-        first_ms = lap_ms("%%cudatime\npass") - empty_ms
-        later = [
-            ("%%cudatime", "pass"),
-            ("%%cudatime", BREAKDOWN),
-            ("%%time", "pass"),
-            (DISPLAY, "pass"),
+        laps_ms(STOPWATCH)
+        empty_ms = min(laps_ms(*["pass"] * 5))
+        load_ms, _, first_ms = laps_ms("%load_ext gpuprof", SETUP, "%%cudatime\npass")
+        return [
+            load_ms - empty_ms,
+            first_ms - empty_ms,
+            *(added_ms(*case) for case in LATER.values()),
         ]
-        return [load_ms, first_ms, *(added_ms(*case) for case in later)]
     finally:
         client.stop_channels()
         manager.shutdown_kernel(now=True)
 
 
 def main() -> None:
-    targets = {
-        "`%load_ext gpuprof`": 50,
-        "the first `%%cudatime`": None,
-        "a later `%%cudatime`": 2,
-        "the same, with three sections and three checkpoints": 2,
-        "`%%time`": None,
-        f"`{DISPLAY}`": None,
-    }
+    names = ["`%load_ext gpuprof`", "the first `%%cudatime`", *LATER]
+    targets = [50, None, 2, 2, None, None, None]
     added = map(statistics.median, zip(*(one_kernel() for _ in range(KERNELS)), strict=True))
     rows = [
         [name, f"{ms:.2f}", table.against(ms, target)]
-        for (name, target), ms in zip(targets.items(), added, strict=True)
+        for name, target, ms in zip(names, targets, added, strict=True)
     ]
     table.show("Time added to a cell, in ms", ["Magic", "Added", "Target"], rows)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 
 from gpuprof.analysis.breakdown import Breakdown, Row, breakdown, host_wait_ms
@@ -10,6 +11,7 @@ from gpuprof.render.names import printable
 from gpuprof.render.units import MISSING, format_bytes, format_duration, format_share
 
 _EIGHTHS = " ▏▎▍▌▋▊▉"
+_SPREAD = ["first", "median", "longest"]
 BAR_WIDTH = 12
 
 
@@ -21,6 +23,11 @@ class Line:
     share: float | None
     totals: list[str]
     spread: list[str]
+
+    @property
+    def spread_text(self) -> str:
+        named = zip(_SPREAD, self.spread, strict=False)
+        return ", ".join(f"{name} {value}" for name, value in named if value)
 
     @property
     def bar(self) -> str:
@@ -42,6 +49,7 @@ class Report:
     notes: list[str]
 
 
+@functools.lru_cache(maxsize=1)  # a notebook asks for the text and then the HTML
 def report(timing: Timing) -> Report:
     parts = breakdown(timing)
     rows = [row for group in parts.groups.values() for row in group]
@@ -54,13 +62,13 @@ def report(timing: Timing) -> Report:
         device=device_names(timing),
         per_device=[
             f"{printable(d.label)}: GPU elapsed {format_duration(d.gpu_ms)}, "
-            f"memory {_change(d.memory)}"
+            f"memory change {_change(d.memory)}"
             for d in (timing.devices if len(timing.devices) > 1 else ())
         ],
         verdict=_verdict(timing),
         on_gpu=parts.on_gpu,
         total_columns=["calls", *["GPU elapsed"] * with_gpu, "host", f"{clock} share"],
-        spread_columns=["first", "median", "longest"] * with_spread,
+        spread_columns=_SPREAD * with_spread,
         groups={
             title: [_line(parts, row, with_gpu, with_spread) for row in group]
             for title, group in parts.groups.items()
@@ -71,7 +79,7 @@ def report(timing: Timing) -> Report:
 
 def figures(timing: Timing) -> list[tuple[str, str]]:
     times = [("GPU elapsed", timing.gpu_ms), ("host", timing.host_ms), ("wall", timing.wall_ms)]
-    memory = [("device memory", _change(timing.memory))] if timing.devices else []
+    memory = [("memory change", _change(timing.memory))] if timing.devices else []
     return [(name, format_duration(ms)) for name, ms in times] + memory
 
 

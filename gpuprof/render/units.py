@@ -56,4 +56,6 @@ def format_rate(per_s: float | None, unit: str) -> str:
 
 
 def format_share(share: float | None) -> str:
-    return MISSING if share is None else f"{share:.1%}"
+    if share is None:
+        return MISSING
+    return "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"

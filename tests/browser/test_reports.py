@@ -19,7 +19,7 @@ for _ in range(2):
 
 def set_theme(page, theme):
     page.evaluate("theme => jupyterapp.commands.execute('apputils:change-theme', {theme})", theme)
-    page.wait_for_selector(f"body[data-jp-theme-name='{theme}']")
+    page.wait_for_selector(f"body[data-jp-theme-name='{theme}']", state="attached")
     page.wait_for_selector("#jupyterlab-splash", state="detached")
 
 

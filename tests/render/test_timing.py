@@ -20,7 +20,7 @@ def page(record):
 def test_the_answer_comes_first():
     assert str(timing()).splitlines()[:2] == [
         "step: GPU elapsed 100.000 ms · host 10.000 ms · wall 100.500 ms · "
-        "device memory +512 MiB · Simulated H100",
+        "memory change +512 MiB · Simulated H100",
         "The host was waiting for the GPU, which ran 90.500 ms longer.",
     ]
 
@@ -67,8 +67,8 @@ def test_many_rows_keep_the_longest_and_add_up_the_others():
 
 
 def test_html_without_its_styles_still_reads():
-    words = " ".join("".join(page(timing()).itertext()).split())
-    assert words.startswith(str(timing()).splitlines()[0])
+    words = " ".join("".join(page(timing(label=None)).itertext()).split())
+    assert words.startswith(str(timing(label=None)).splitlines()[0])
     assert "███▋" in words
 
 
