@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from gpuprof.records import Checkpoint, Section, Spread, Timing
 
 REST = "(the rest)"
+REST_AND_UNREAD = "(the rest, and calls with no GPU time)"
 MAX_SIBLINGS = 40
 
 
@@ -74,8 +75,16 @@ def _rows(items: Sequence[Checkpoint | Section], parent: Row, on_gpu: bool) -> I
 
     gpu_ms, host_ms = _sum(items)
     if host_ms <= parent.host_ms * 1.001:  # else they overlapped, and there is no rest to speak of
-        rest_gpu_ms = None if parent.gpu_ms is None else max(parent.gpu_ms - (gpu_ms or 0), 0.0)
-        yield Row(REST, depth, rest_gpu_ms, max(parent.host_ms - host_ms, 0.0))
+        rest_gpu_ms = None
+        if parent.gpu_ms is not None and parent.gpu_calls == parent.calls:
+            rest_gpu_ms = max(parent.gpu_ms - (gpu_ms or 0), 0.0)
+        unread = rest_gpu_ms is not None and any(item.gpu_calls < item.calls for item in items)
+        yield Row(
+            REST_AND_UNREAD if unread else REST,
+            depth,
+            rest_gpu_ms,
+            max(parent.host_ms - host_ms, 0.0),
+        )
 
 
 def _sum(items: Sequence[Checkpoint | Section]) -> tuple[float | None, float]:

@@ -32,8 +32,6 @@ def find(devices: Sequence[Device], key: str) -> Device:
 
 
 def _matches(devices: Sequence[Device], key: str) -> list[Device]:
-    if key == "cuda":
-        return list(devices)
     # Longer numbers are model names, such as 4090.
     if index := re.fullmatch(r"(?:cuda:)?(-?\d{1,2})", key):
         return [device for device in devices if device.index == int(index[1])]

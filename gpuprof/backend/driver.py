@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from gpuprof.backend import status as statuses
@@ -86,8 +87,11 @@ class Driver:
         found: int | None = self._call("cuCtxGetId", context, unless=statuses.CONTEXT_DESTROYED)
         return found
 
-    def inside(self, context: Handle) -> _Inside:
+    def inside(self, context: Handle) -> AbstractContextManager[None]:
         """Make a context current for a block, then give the thread back the one it had."""
+        current = self.current_context()
+        if current is not None and int(current) == int(context):
+            return nullcontext()
         return _Inside(self._call, context)
 
     def context_device(self, context: Handle) -> int:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Container
-from contextlib import suppress
 from typing import Any
 
 
@@ -14,18 +13,15 @@ def unfinished_arrays(devices: Container[int]) -> list[Any]:
     backends = getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", {})
     if "cuda" not in backends:
         return []
-    unfinished = []
-    for array in backends["cuda"].live_arrays():
-        with suppress(RuntimeError):  # deleted or donated meanwhile
-            if not array.is_ready() and any(
-                d.local_hardware_id in devices for d in array.devices()
-            ):
-                unfinished.append(array)
-    return unfinished
+    return [
+        array
+        for array in backends["cuda"].live_arrays()
+        if not is_ready(array) and any(d.local_hardware_id in devices for d in array.devices())
+    ]
 
 
-def wait_for(arrays: list[Any]) -> None:
-    for array in arrays:
-        # A failed computation raises again where the user reads its result.
-        with suppress(RuntimeError, ValueError):
-            array.block_until_ready()
+def is_ready(array: Any) -> bool:
+    try:
+        return bool(array.is_ready())
+    except RuntimeError:  # deleted or donated meanwhile
+        return True

@@ -33,7 +33,7 @@ class CudaTime:
     def finish(self, error: BaseException | None, value: Any) -> Any:
         __tracebackhide__ = True
         try:
-            self._timer.__exit__(None, error, None)
+            self._timer.finish(error)
         except BaseException:
             with suppress(GpuprofError):  # interrupted too early to have a result
                 self._report(succeeded=False)

@@ -39,6 +39,7 @@ PARSER.add_argument(
 )
 
 _WORD = r"""(?:[^\s'"]|'[^']*'|"[^"]*")+"""
+_BEFORE_COMMENT = re.compile(rf"(?:\s*+(?!#){_WORD})*+(?=\s*#)")
 _FLAG = re.compile(rf"\s*(?:(?:-[oq]*v|--label)\s+{_WORD}|(?!--\s)-{_WORD})")
 
 
@@ -52,7 +53,9 @@ def split(line: str) -> tuple[str, str]:
 
 @functools.lru_cache(maxsize=64)
 def parse(text: str) -> Flags:
-    words = shlex.shlex(text, posix=True)
+    commented = _BEFORE_COMMENT.match(text)
+    words = shlex.shlex(commented[0] if commented else text, posix=True)
+    words.commenters = ""  # it would also cut run#1 short
     words.whitespace_split = True
     words.escape = ""  # a label keeps its backslashes
     try:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import numbers
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -18,6 +19,7 @@ from gpuprof.errors import CudaError, DeviceError
 from gpuprof.records import Device, Devices
 from gpuprof.records.device import distinct_labels
 
+NOT_CUDA = -1
 _COMPUTE_MODES = {0: "default", 2: "prohibited", 3: "exclusive process"}
 
 _chosen_uuid: str | None = None
@@ -98,12 +100,18 @@ def best_device(
 
 
 def device_index(device: Any) -> int | None:
-    """None on a machine with no device, where code that names one must still run."""
+    """The device that a timer should watch. Code that names one must run where there is none."""
+    if re.fullmatch(r"(cpu|mps)(:\d+)?", str(device)):
+        return NOT_CUDA
     key = choice.device_key(device)
     try:
         listed = _inventory()
     except DeviceError:
         return None
+    driver = system().driver
+    if key == "cuda" and isinstance(driver, Driver):  # to torch, this thread's current device
+        context = driver.current_context()
+        return 0 if context is None else driver.context_device(context)
     return choice.find(listed, key).index
 
 

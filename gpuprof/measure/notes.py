@@ -6,7 +6,7 @@ NEW_CONTEXT = (
     "CUDA started on {device} during this region, so GPU elapsed and the memory change have no "
     "starting point. Run it again to get them."
 )
-LOST_CONTEXT = "The CUDA context on {device} was destroyed during this region, and its times too."
+LOST_CONTEXT = "The CUDA context on {device} was destroyed before all its times had been read."
 CUDA_FAILED = "GPU readings are missing: {error}"
 CAPTURE = "What ran while a CUDA graph was being captured has host times only."
 BACKLOG = (
@@ -21,8 +21,12 @@ OLD_DRIVER_NO_WAIT = (
     "This driver cannot mark all streams at once (CUDA 12.5 can), so GPU times follow the current "
     "stream only."
 )
-NOT_WAITED = "No wall time: {reason} does not wait for the GPU."
-GAVE_UP = "The GPU was still working when the wait for it was interrupted."
+DECORATED = "No wall time: a decorator does not wait for the GPU."
+NESTED = "No wall time: only the outermost timer waits for the GPU, and {outer} was still running."
+GAVE_UP = (
+    "Interrupted before the GPU had finished, so some GPU times and the wall time are missing."
+)
+ON_THE_HOST = "No GPU times: the timer's device is not a CUDA device."
 EARLIER_WORK = (
     "Wall time is well above GPU elapsed, most likely because work queued before this region was "
     "still running. Whatever overlapped that work is not counted; run it again on an idle GPU."

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import copy
 import threading
 from collections.abc import Sequence
 from contextvars import ContextVar
@@ -12,6 +12,7 @@ from typing import Any
 from gpuprof.backend.system import system
 from gpuprof.measure import notes
 from gpuprof.measure.contexts import contexts_of
+from gpuprof.measure.interrupts import HeldInterrupt
 from gpuprof.measure.ledger import BOOK_AT, Ledger, Row
 from gpuprof.measure.scope import Scope
 from gpuprof.measure.tracks import Mark
@@ -19,8 +20,6 @@ from gpuprof.measure.watch import Watch
 from gpuprof.records import DeviceTiming, MemoryChange, Section, Timing
 
 NVTX_DOMAIN = "gpuprof"
-# Somebody who interrupts wants their prompt back more than the GPU's time.
-PATIENCE_AFTER_INTERRUPT_NS = 1_000_000_000
 
 # A context variable, so that each thread and each asyncio task nests its own sections.
 _latest_span: ContextVar[Span | None] = ContextVar("gpuprof_span", default=None)
@@ -37,6 +36,7 @@ class Run:
         self.scope = scope
         self.thread = threading.get_ident()
         self.running = False
+        self.stopped = False
         machine = system()
         contexts = contexts_of(machine)
         self._lock = contexts.lock
@@ -56,7 +56,8 @@ class Run:
         self._timing: Timing | None = None
 
     def prepare(self, will_wait: bool) -> None:
-        self._watch.prepare(will_wait)
+        with HeldInterrupt():
+            self._watch.prepare(will_wait)
         self._range = self._start_range(self.label or "timer")
 
     def start(self, will_wait: bool) -> None:
@@ -135,16 +136,12 @@ class Run:
     def stop(self, why_not_wait: str | None, error: BaseException | None) -> None:
         """Raises the CudaError of a kernel that faulted, unless `error` is on its way already."""
         __tracebackhide__ = True
-        interrupted = isinstance(error, KeyboardInterrupt)
-        deadline_ns = self._stop_ns + PATIENCE_AFTER_INTERRUPT_NS if interrupted else math.inf
-        try:
-            self._finished_ns = self._watch.stop(why_not_wait is None, deadline_ns)
-        except KeyboardInterrupt:
-            self._watch.give_up()
-            raise
-        finally:
+        # KeyboardInterrupt, or the CancelledError that stands for it in a cell with `await`.
+        hurry = error is not None and not isinstance(error, Exception)
+        with HeldInterrupt() as interrupt:
+            self._finished_ns = self._watch.stop(why_not_wait is None, hurry, interrupt)
             if why_not_wait:
-                self._note(notes.NOT_WAITED.format(reason=why_not_wait))
+                self._note(why_not_wait)
             if error is not None:
                 self._note(notes.ENDED_EARLY.format(error=type(error).__name__))
             with self._lock:
@@ -152,8 +149,9 @@ class Run:
                     self._note(notes.LEFT_OPEN)
                     self._close(span, self._stop_ns, self._watch.end)
             self._end_range(self._range)
+            self.stopped = True
         if self._watch.fault and error is None:
-            raise self._watch.fault
+            raise copy.copy(self._watch.fault)  # ours must not hold the user's frames
 
     def timing(self) -> Timing:
         """Waits for the GPU if `stop` did not."""

@@ -5,11 +5,13 @@ from __future__ import annotations
 import enum
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
-from typing import Generic, TypeVar
+from typing import TypeVar
 
+from gpuprof.measure import notes
+from gpuprof.measure.iteration import TimedIterable
 from gpuprof.measure.run import Run, Span, check_name
 from gpuprof.measure.scope import Scope
 
@@ -33,11 +35,11 @@ _started_here: ContextVar[tuple[Run, ...]] = ContextVar("gpuprof_runs", default=
 
 def _why_not_wait(wait: Wait, around: tuple[Run, ...]) -> str | None:
     if wait is Wait.NEVER:
-        return "a decorator"
+        return notes.DECORATED
     if wait is Wait.IF_OUTERMOST:
         for outer in around:
             if outer.running:
-                return f"a timer inside {outer.label!r}" if outer.label else "a nested timer"
+                return notes.NESTED.format(outer=repr(outer.label) if outer.label else "another")
     return None
 
 
@@ -56,9 +58,8 @@ def begin(run: Run, wait: Wait) -> None:
 
 def end(run: Run, error: BaseException | None) -> None:
     __tracebackhide__ = True
-    entry = _running.pop(run)
     run.halt()
-    run.stop(_why_not_wait(*entry), error)
+    run.stop(_why_not_wait(*_running.pop(run)), error)
 
 
 def abandon(run: Run) -> None:
@@ -72,6 +73,8 @@ def innermost(scope: Scope | None = None) -> Run | None:
 
     Each `Timer` has its own `scope`, which narrows the search to that timer's runs.
     """
+    if not _running:
+        return None
     for run in reversed(_started_here.get()):
         if run.running and (scope is None or run.scope is scope):
             return run
@@ -113,45 +116,13 @@ def span(run: Run, name: str) -> Span:
     return Span(run, name)
 
 
-def iterate(iterable: Iterable[T], name: str = "next") -> Iterator[T]:
+def iterate(iterable: Iterable[T], name: str = "next") -> TimedIterable[T]:
     """Time the wait for each item as a section of the innermost timer or magic.
 
     for batch in gpuprof.iterate(loader, "data"):
         step(batch)
     """
-    return TimedIterator(iterable, name, innermost)
-
-
-class TimedIterator(Generic[T]):
-    """Not a generator, whose frame would keep the last item, and its device memory, alive."""
-
-    def __init__(self, items: Iterable[T], name: str, find_run: Callable[[], Run | None]) -> None:
-        check_name(name, "The section's name, iterate's second argument,")
-        self._items = items
-        self._iterator: Iterator[T] | None = None
-        self._name = name
-        self._find_run = find_run
-
-    def __iter__(self) -> TimedIterator[T]:
-        return self
-
-    def __next__(self) -> T:
-        run = self._find_run() if _running else None
-        if run is None:
-            return self._next()
-        call = Span(run, self._name)
-        with call:
-            try:
-                return self._next()
-            except StopIteration:
-                call.counts = False
-                raise
-
-    def _next(self) -> T:
-        # Starting a DataLoader's workers is part of the wait for its first batch.
-        if self._iterator is None:
-            self._iterator = iter(self._items)
-        return next(self._iterator)
+    return TimedIterable(iterable, name, innermost)
 
 
 def _abandon_all() -> None:

@@ -14,7 +14,6 @@ from gpuprof.measure.tracks import StreamTrack, Track
 
 class Scope:
     def __init__(self, device: Any = None, stream: Any = None) -> None:
-        self._owner = stream  # keeps the handle valid
         self.stream = None if stream is None else streams.stream_handle(stream)
         self.device = streams.stream_device(stream) if device is None else device_index(device)
         self._stream_track: dict[Context, Track] = {}

@@ -11,7 +11,9 @@ from types import TracebackType
 from typing import Any, ParamSpec, Protocol, Self, TypeVar, cast
 
 from gpuprof.errors import GpuprofError
-from gpuprof.measure import running
+from gpuprof.measure import notes, running
+from gpuprof.measure.devices import NOT_CUDA
+from gpuprof.measure.iteration import TimedIterable
 from gpuprof.measure.run import Run, check_name
 from gpuprof.measure.scope import Scope
 from gpuprof.records import Timing
@@ -62,6 +64,8 @@ class Timer:
             check_name(label, "A timer's label")
         self.label = label
         self._scope = Scope(device, stream)
+        self._device = "cpu" if self._scope.device == NOT_CUDA else self._scope.device
+        self._stream = stream  # keeps its handle valid
         self._finished: Run | None = None
         self._pid = os.getpid()
 
@@ -102,7 +106,7 @@ class Timer:
                 running.end(run, error)
             finally:
                 running.abandon(run)
-                self._finished = run
+                self._finished = run if run.stopped else None
 
     def __del__(self) -> None:
         # A timer that was started and forgotten would make every later one a nested timer.
@@ -120,9 +124,9 @@ class Timer:
         run = self._require_run()
         return running.span(run, name) if run else running.NO_SECTION
 
-    def iterate(self, iterable: Iterable[T], name: str = "next") -> Iterator[T]:
+    def iterate(self, iterable: Iterable[T], name: str = "next") -> TimedIterable[T]:
         """Time the wait for each item as a section: `for x in timer.iterate(loader, "data")`."""
-        return running.TimedIterator(iterable, name, self._current_run)
+        return TimedIterable(iterable, name, self._current_run)
 
     def _current_run(self) -> Run | None:
         run = self._run
@@ -137,7 +141,7 @@ class Timer:
         return run
 
     def _is_inherited(self) -> bool:
-        """A forked worker gets a copy of its parent's timers, and there they do nothing."""
+        """A worker process gets a copy of its parent's timers, and there they do nothing."""
         return os.getpid() != self._pid
 
     @property
@@ -155,8 +159,11 @@ class Timer:
                 "A generator does its work after it has returned. Time the loop over it instead, "
                 "with gpuprof.iterate()."
             )
-        if not callable(function):
-            raise TypeError(f"Timer decorates functions, not {type(function).__name__}.")
+        if not callable(function) or isinstance(function, type | staticmethod):
+            raise TypeError(
+                f"Timer decorates functions, not a {type(function).__name__}. "
+                "Put @Timer() directly above the def."
+            )
         label = self.label or getattr(function, "__qualname__", type(function).__name__)
 
         def timed(*args: P.args, **kwargs: P.kwargs) -> T:
@@ -184,6 +191,17 @@ class Timer:
             raise
         self._end(run, None)
 
+    def __deepcopy__(self, memo: object = None) -> Timer:
+        """A copy has the same settings, and no runs."""
+        return Timer(self.label, device=self._device, stream=self._stream)
+
+    __copy__ = __deepcopy__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._stream is not None:
+            raise TypeError("A timer with stream= cannot go to another process. Make it there.")
+        return functools.partial(Timer, device=self._device), (self.label,), {"_pid": self._pid}
+
     def __repr__(self) -> str:
         state = "running" if self._current_run() else "stopped" if self._finished else "not started"
         return f"<Timer {self.label!r}, {state}>" if self.label else f"<Timer, {state}>"
@@ -193,6 +211,12 @@ class MagicTimer(Timer):
     """A magic shows its result at once, so it waits for the GPU even inside another timer."""
 
     _wait = running.Wait.ALWAYS
+
+    def finish(self, error: BaseException | None) -> None:
+        __tracebackhide__ = True
+        self.__exit__(None, error, None)
+        if error is None and notes.GAVE_UP in self.result.notes:
+            raise KeyboardInterrupt  # in a cell with `await`, the kernel's handler does not
 
     def discard(self) -> None:
         self.__del__()

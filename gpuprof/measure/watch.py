@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -11,6 +11,8 @@ from gpuprof.errors import CudaError
 from gpuprof.frameworks import jax
 from gpuprof.measure import notes
 from gpuprof.measure.contexts import Context, Contexts
+from gpuprof.measure.devices import NOT_CUDA
+from gpuprof.measure.interrupts import HeldInterrupt
 from gpuprof.measure.scope import Scope
 from gpuprof.measure.tracks import Joint, Mark, Track, between
 from gpuprof.records import DeviceTiming, MemoryChange
@@ -21,6 +23,8 @@ RESCAN_NS = 10_000_000
 SPIN_NS = 20_000_000
 # JAX hears of finished work a little after we do. Longer than this, and it had more to launch.
 JAX_LAG_NS = 500_000
+# Somebody who has interrupted wants their prompt back more than the GPU's time.
+PATIENCE_NS = 1_000_000_000
 _NEVER = 1 << 63
 
 
@@ -57,7 +61,7 @@ class Watch:
             if self.fault or self._broken_before:
                 return
             if self._started:
-                self.fault = error.with_traceback(None)
+                self.fault = copy.copy(error)  # without the traceback
             else:
                 self._broken_before = True
         self._note(notes.CUDA_FAILED.format(error=error))
@@ -76,14 +80,18 @@ class Watch:
         if tracks == self._tracks:
             return
         for context in self._tracks.keys() - tracks.keys():
-            self._tracks[context].abandon()
-            self._note(notes.LOST_CONTEXT.format(device=self._contexts.label(context.device)))
+            self._lose(context)
         for context in tracks.keys() - self._tracks.keys() if self._started else ():
             self._note(notes.NEW_CONTEXT.format(device=self._contexts.label(context.device)))
         self._tracks = tracks
         self._seen.update(tracks)
         each = list(tracks.values())
         self._marker = Joint(each) if len(each) > 1 else each[0] if each else None
+
+    def _lose(self, context: Context) -> None:
+        """Its events went with it, and must not be passed to the driver again."""
+        self._tracks[context].abandon()
+        self._note(notes.LOST_CONTEXT.format(device=self._contexts.label(context.device)))
 
     def _used_bytes(self, driver: Driver) -> dict[int, int]:
         return {context.device: driver.used_bytes(context.handle) for context in self._tracks}
@@ -136,71 +144,93 @@ class Watch:
             self._failed(error)
             return None
 
-    def stop(self, wait: bool, deadline_ns: float) -> int | None:
+    def stop(self, wait: bool, hurry: bool, interrupt: HeldInterrupt) -> int | None:
         """Make the end mark. If asked to wait, return the host's time once the GPU has finished."""
-        if self._driver is None:
+        driver, finished_ns = self._driver, None
+        if driver is None:
             return self._now_ns() if wait else None
-        finished_ns = None
+        deadline_ns = self._now_ns() + PATIENCE_NS if hurry else _NEVER
+
+        def wait_until(done: Callable[[], bool]) -> int | None:
+            now_ns = self._poll(done, interrupt, deadline_ns)
+            if now_ns is None:
+                self._give_up()
+            return now_ns
+
+        def finish() -> int | None:
+            self._synchronised = wait and not hurry and self._synchronise_old_driver(driver)
+            with self._contexts.lock:
+                self._end = self.mark(self._now_ns(), force=wait)
+                self._end_parts = _parts(self._tracks, self._end)
+            can_wait = wait and (self._end or not self._tracks)
+            return wait_until(lambda: self._has_ended(driver)) if can_wait else None
+
         with self._noting_failures():
             if wait:
                 with self._contexts.lock:
-                    self._scan(self._driver)
-            finished_ns = self._mark_end(self._driver, wait, deadline_ns)
-            if finished_ns is not None and self._scope.stream is None:
-                unfinished = jax.unfinished_arrays({context.device for context in self._tracks})
+                    self._scan(driver)
+            finished_ns = finish()
+            if finished_ns is not None and (late := self._late_arrays()):
                 asked_ns = self._now_ns()
-                jax.wait_for(unfinished)
-                if unfinished and self._now_ns() - asked_ns > JAX_LAG_NS:
-                    finished_ns = self._mark_end(self._driver, wait, deadline_ns)
-            self._after = self._used_bytes(self._driver)
-            self._explain(self._driver)
+                ready_ns = wait_until(lambda: all(map(jax.is_ready, late)))
+                if ready_ns is None or ready_ns - asked_ns > JAX_LAG_NS:
+                    finished_ns = ready_ns and finish()
+            self._after = self._used_bytes(driver)
+            self._explain(driver)
         return finished_ns
 
-    def _mark_end(self, driver: Driver, wait: bool, deadline_ns: float) -> int | None:
-        self._synchronised = wait and self._synchronise_old_driver(driver)
-        with self._contexts.lock:
-            self._end = self.mark(self._now_ns(), force=wait)
-            self._end_parts = _parts(self._tracks, self._end)
-        if not wait or (self._tracks and not self._end):
-            return None
-        return self._wait(driver, deadline_ns)
+    def _late_arrays(self) -> list[object]:
+        if self._scope.stream is not None:
+            return []
+        return jax.unfinished_arrays({context.device for context in self._tracks})
 
-    def _wait(self, driver: Driver, deadline_ns: float) -> int | None:
-        """Polls, because a blocking driver call could not be interrupted."""
+    def _has_ended(self, driver: Driver) -> bool:
+        # Another thread may have collected a mark, and then its event is being reused.
+        marks = self._end_parts.values()
+        return all(mark.ms is not None or driver.has_reached(mark.event) for mark in marks)
+
+    def _poll(
+        self, done: Callable[[], bool], interrupt: HeldInterrupt, deadline_ns: int = _NEVER
+    ) -> int | None:
+        """The time when `done`, or None if given up. A blocking call could not be interrupted."""
         began_ns = self._now_ns()
-        for mark in self._end_parts.values():
-            # Another thread may collect the mark meanwhile, and then its event is reused.
-            while mark.ms is None and not driver.has_reached(mark.event):
-                now_ns = self._now_ns()
-                if now_ns > deadline_ns:
-                    self.give_up()
-                    return None
-                if now_ns - began_ns > SPIN_NS:
-                    self._contexts.system.libraries.sleep(min((now_ns - began_ns) / 1e12, 1e-3))
+        while not done():
+            now_ns = self._now_ns()
+            if interrupt.arrived or now_ns > deadline_ns:
+                return None
+            if now_ns - began_ns > SPIN_NS:  # a thousandth of the wait so far, up to 1 ms
+                self._contexts.system.libraries.sleep(min((now_ns - began_ns) / 1e12, 1e-3))
         return self._now_ns()
 
-    def give_up(self) -> None:
+    def _give_up(self) -> None:
         self._end, self._end_parts = None, {}
         self._note(notes.GAVE_UP)
 
     def _explain(self, driver: Driver) -> None:
-        if not self._seen:
-            reason = None if driver.device_count() else self._contexts.system.why_no_device()
+        if self._seen:
+            if self._lacks_context_events(driver):
+                self._note(notes.OLD_DRIVER if self._synchronised else notes.OLD_DRIVER_NO_WAIT)
+        elif not driver.device_count() and (reason := self._contexts.system.why_no_device()):
+            self._note(notes.NO_GPU.format(reason=reason))
+        elif self._scope.device == NOT_CUDA:
+            self._note(notes.ON_THE_HOST)
+        else:
             device = "a GPU" if self._scope.device is None else f"device {self._scope.device}"
-            self._note(
-                notes.NO_GPU.format(reason=reason)
-                if reason
-                else notes.NO_CONTEXT.format(device=device)
-            )
-        elif self._lacks_context_events(driver):
-            self._note(notes.OLD_DRIVER if self._synchronised else notes.OLD_DRIVER_NO_WAIT)
+            self._note(notes.NO_CONTEXT.format(device=device))
 
     def resolve(self) -> None:
         """Wait for the end mark, and give every mark up to it its time."""
-        if self._driver is None:
+        driver, interrupted = self._driver, False
+        if driver is None or not self._tracks:
             return
-        with self._noting_failures():
-            self._wait(self._driver, math.inf)
+        with HeldInterrupt() as interrupt, self._noting_failures():
+            with self._contexts.lock:
+                for context in self._tracks:
+                    if not context.is_alive():
+                        self._lose(context)
+            interrupted = self._poll(lambda: self._has_ended(driver), interrupt) is None
+        if interrupted:  # and the handler did not raise, so a record is still wanted
+            self._give_up()
         with self._contexts.lock:
             for track in self._tracks.values():
                 with self._noting_failures():

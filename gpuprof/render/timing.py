@@ -103,9 +103,12 @@ def _verdict(timing: Timing) -> str | None:
 
 
 def _line(parts: Breakdown, row: Row, with_gpu: bool, with_spread: bool) -> Line:
-    gpu = format_duration(row.gpu_ms)
+    gpu, share = format_duration(row.gpu_ms), parts.share(row)
+    share_text = format_share(share)
     if row.gpu_calls and row.gpu_calls != row.calls:
         gpu += f" (in {row.gpu_calls:,})"
+        if parts.on_gpu and share is not None:
+            share_text = f"≥{share:.1%}"
     spread = [""] * 3
     if row.spread:
         about = "" if row.spread.median_is_exact else "≈"
@@ -116,13 +119,12 @@ def _line(parts: Breakdown, row: Row, with_gpu: bool, with_spread: bool) -> Line
         ]
     elif row.calls:
         spread = [MISSING] * 3
-    share = parts.share(row)
     calls = "" if row.calls is None else f"{row.calls:,}"
     return Line(
         name=printable(row.name),
         depth=row.depth,
         is_rest=row.calls is None,
         share=share,
-        totals=[calls, *[gpu] * with_gpu, format_duration(row.host_ms), format_share(share)],
+        totals=[calls, *[gpu] * with_gpu, format_duration(row.host_ms), share_text],
         spread=spread * with_spread,
     )

@@ -102,7 +102,10 @@ class Cells:
             program = shell.compile(ast.Module(statements, []), filename, "exec")
         if program.co_flags & inspect.CO_COROUTINE:
             raise UsageError(f"To time `await`, put %%{magic} on the first line of the cell.")
-        exec(program, shell.user_global_ns, shell.user_ns if local_names is None else local_names)
+        if local_names is None or local_names is shell.user_ns:
+            exec(program, shell.user_global_ns, shell.user_ns)
+        else:  # inside a function, whose locals a comprehension or lambda would not find otherwise
+            exec(program, {**shell.user_global_ns, **local_names}, local_names)
         return self._regions.value()
 
 

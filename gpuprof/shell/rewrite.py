@@ -30,9 +30,9 @@ def wrap(body: list[ast.stmt], magic: str, flags: str, by_line: bool, keep: Keep
     before = [node for node in body if _must_come_first(node, body)]
     inside: list[ast.stmt] = []
     for node in body:
-        # IPython compiles statements one by one, which makes a top-level `global` mean nothing.
         if node in before or isinstance(node, ast.Global):
             continue
+        _drop_globals(node)
         inside += _keeping_value(node, keep) if node is body[-1] else [node]
         if by_line:
             inside.append(_statement(node.lineno, "checkpoint", _tag(node)))
@@ -48,6 +48,21 @@ def _keeping_value(last: ast.stmt, keep: Keep) -> list[ast.stmt]:
         variable = ast.Name(name, ast.Load(), **_place(last.lineno))
         return [last, _statement(last.lineno, "keep", variable)]
     return [last]
+
+
+def _drop_globals(node: ast.AST) -> None:
+    """Outside a function `global` means nothing, but may not follow a use of the name.
+
+    IPython never sees it do so, since it compiles statements one by one.
+    """
+    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+        return
+    for field in ("body", "orelse", "finalbody", "handlers", "cases"):
+        block = getattr(node, field, [])
+        for i, child in enumerate(block):
+            if isinstance(child, ast.Global):
+                block[i] = ast.Pass(**_place(child.lineno))
+            _drop_globals(child)
 
 
 def _place(line: int) -> dict[str, Any]:

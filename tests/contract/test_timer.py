@@ -116,7 +116,7 @@ def test_decorators_and_nested_timers_resolve_when_read(gpu):
     assert (outer.result.gpu_ms, outer.result.host_ms < 10) == (about(60), True)
     assert (step.timer.result.gpu_ms, step.timer.result.wall_ms) == (about(40), None)
     assert (inner.result.gpu_ms, inner.result.wall_ms) == (about(20), None)
-    assert noted(inner.result, "inside 'outer' does not wait")
+    assert noted(inner.result, "'outer' was still running")
 
     step()
     assert step.timer.result.gpu_ms == about(40)
@@ -321,6 +321,12 @@ def device_is_reset(gpu):
     assert timer.result.gpu_ms is None
     assert noted(timer.result, "was destroyed")
     gpu.start()
+    step = Timer()(gpu.spin)
+    step(1)
+    gpu.reset()
+    gpu.start()
+    assert step.timer.result.gpu_ms is None
+    assert noted(step.timer.result, "was destroyed")
     with Timer() as timer:
         gpu.spin(10)
     assert (timer.result.gpu_ms, timer.result.notes) == (about(10), ())
@@ -337,6 +343,11 @@ def context_is_not_primary(gpu):
         gpu.api.cuCtxPopCurrent()
     assert timer.result.gpu_ms == about(20)
     assert Driver(gpu.api).primary_context(0) is None
+
+    gpu.create_context()
+    with Timer() as timer:
+        gpu.destroy_context()
+    assert noted(timer.result, "was destroyed")
 
 
 def test_a_context_of_the_users_own_is_counted(in_new_process):

@@ -158,6 +158,12 @@ class SimulatedDriver:
         self._usable(stream.context)
         return stream
 
+    def event(self, handle):
+        event = self.objects[handle]
+        assert event.context.alive, "using a destroyed context's event is undefined behaviour"
+        self._usable(event.context)
+        return event
+
     def enqueue(self, stream, length_ns=0):
         """Blocks while the stream's queue is full. Returns when the work will be done."""
         if len(stream.queue) == QUEUE_DEPTH:
@@ -277,7 +283,7 @@ class SimulatedDriver:
         if self.version < 12050:
             raise RuntimeError('Function "cuCtxRecordEvent" not found')
         context = self.context(handle)
-        if self.objects[event].context is not context:
+        if self.event(event).context is not context:
             raise Status(201)
         self._break_captures(context)
         self.objects[event].ns = max(self.clock.ns, *(s.idle_ns for s in context.streams))
@@ -318,16 +324,15 @@ class SimulatedDriver:
 
     @entry()
     def cuEventRecord(self, handle, stream_handle):
-        event, stream = self.objects[handle], self.stream(stream_handle)
+        event, stream = self.event(handle), self.stream(stream_handle)
         if event.context is not stream.context:
             raise Status(400)
         event.ns = None if stream.capture else self.enqueue(stream)
 
     @entry()
     def cuEventQuery(self, handle):
-        event = self.objects[handle]
         self.clock.ns += 10_000
-        self._usable(event.context)
+        event = self.event(handle)
         if getattr(self._thread, "mode", 0) != 2:
             self._break_captures(event.context)
         if (event.ns or 0) > self.clock.ns:
@@ -335,8 +340,7 @@ class SimulatedDriver:
 
     @entry(1)
     def cuEventElapsedTime(self, *handles):
-        start, end = (self.objects[handle] for handle in handles)
-        self._usable(end.context)
+        start, end = map(self.event, handles)
         if start.context is not end.context or None in (start.ns, end.ns):
             raise Status(400)
         if not (start.timed and end.timed):

@@ -60,6 +60,11 @@ class SimulatedGpu:
 
     def reset(self):
         self.api.context().alive = False
+        self.sleep(50)
+
+    def destroy_context(self):
+        self.reset()
+        self.api.stack.pop()
 
     def is_capturing(self):
         return any(stream.capture for stream in self.api.context().streams)

@@ -70,6 +70,9 @@ class RealGpu:
     def reset(self):
         call("cuDevicePrimaryCtxReset", 0)
 
+    def destroy_context(self):
+        call("cuCtxDestroy", call("cuCtxGetCurrent"))
+
     @contextmanager
     def capture(self, stream):
         graph = SimpleNamespace()

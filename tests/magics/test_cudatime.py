@@ -24,6 +24,7 @@ def test_the_flags(shell, run, magic):
     assert shell.user_ns["t"].label == r'a "b" $c {d} \e #f'
     run(magic.format('--label="x y" -v t'))
     assert shell.user_ns["t"].label == "x y"
+    assert run(magic.format("--label run#1 -o")).result.label == "run#1"
 
 
 def test_a_comment_may_follow_the_cell_magic(run):
@@ -82,7 +83,7 @@ def test_the_line_magic_gives_the_value_and_leaves_the_code_as_typed(shell, run)
 
 def test_the_line_magic_sees_a_functions_locals(run):
     assert run(
-        "def f(ms):\n    t = %cudatime -oq gpu.spin(ms)\n    return t\nf(12).gpu_ms"
+        "def f(ms):\n    t = %cudatime -oq [gpu.spin(ms) for _ in [0]]\n    return t\nf(12).gpu_ms"
     ).result == (about(12))
 
 

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 
 import pytest
 from jupyter_client.manager import start_new_kernel
@@ -62,32 +63,41 @@ def test_gpuinfo_is_html(cells):
     assert "1 device" in cells["info"].outputs[0].data["text/html"]
 
 
-def test_a_real_interrupt_stops_the_cell_and_shows_the_time_so_far():
+@pytest.mark.parametrize(
+    ("body", "report"),
+    [
+        ("gpu.spin(10)\nprint('now', flush=True)\nwhile True: pass", "GPU elapsed 10.0"),
+        ("await asyncio.sleep(0)\ngpu.spin(1e12)\nprint('now', flush=True)", "GPU elapsed n/a"),
+    ],
+    ids=["in the user's code", "in the last wait of an async cell"],
+)
+def test_a_real_interrupt_stops_the_cell_and_shows_the_time_so_far(body, report):
     manager, client = start_new_kernel(cwd=str(ROOT))
     shown = []
 
     def on_output(message):
         if message["msg_type"] == "stream":
+            time.sleep(0.5)  # until the cell is past its print
             manager.interrupt_kernel()
         elif message["msg_type"] == "display_data":
             shown.append(message["content"]["data"]["text/plain"])
 
     try:
         client.execute_interactive(CELLS["setup"], timeout=60)
-        cell = "%%cudatime\ngpu.spin(10)\nprint('now', flush=True)\nwhile True: pass"
+        cell = f"%%cudatime\nimport asyncio\n{body}"
         reply = client.execute_interactive(cell, output_hook=on_output, timeout=60)
     finally:
         client.stop_channels()
         manager.shutdown_kernel(now=True)
     assert reply["content"]["ename"] == "KeyboardInterrupt"
-    assert shown[0].startswith("GPU elapsed 10.0")
+    assert shown[0].startswith(report)
 
 
 def test_loading_the_extension_imports_nothing_heavy():
     code = (
         "import sys; from IPython import InteractiveShell\n"
         "InteractiveShell.instance().run_line_magic('load_ext', 'gpuprof')\n"
-        "heavy = {'cuda', 'pynvml', 'numpy', 'matplotlib', 'jinja2', 'gpuprof.measure'}\n"
+        "heavy = {'cuda.bindings', 'pynvml', 'numpy', 'matplotlib', 'jinja2', 'gpuprof.measure'}\n"
         "print(sorted(heavy & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

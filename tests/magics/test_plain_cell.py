@@ -22,6 +22,7 @@ CELLS = [
     "from math import *\nx = floor(2.5)",
     "from __future__ import annotations\ndef f(a: nowhere): pass\nx = f.__annotations__",
     "x = 3\nglobal x",
+    "x = 3\nif True:\n    global x\n    x = 4\ndef f():\n    global x\n    x += 1\nf()",
     "n = 4\nx = [n * i for i in range(2)]\n(lambda: n)()",
     "x: int = 5\nx",
     "x = locals() is globals()",

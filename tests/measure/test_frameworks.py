@@ -65,14 +65,16 @@ def test_a_framework_that_raises_after_a_fault_does_not_hide_the_status(gpu, mon
 
 
 def test_work_that_jax_launches_after_python_returns_is_counted(gpu, monkeypatch):
-    def launch_late():
-        gpu.spin(8)
-        gpu.wait()
+    answers = iter([False, False])
+
+    def is_ready():
+        if ready := next(answers, True):
+            gpu.spin(8)
+            gpu.wait()
+        return ready
 
     array = SimpleNamespace(
-        is_ready=lambda: False,
-        devices=lambda: [SimpleNamespace(local_hardware_id=0)],
-        block_until_ready=launch_late,
+        is_ready=is_ready, devices=lambda: [SimpleNamespace(local_hardware_id=0)]
     )
     bridge = SimpleNamespace(_backends={"cuda": SimpleNamespace(live_arrays=lambda: [array])})
     monkeypatch.setitem(sys.modules, "jax._src.xla_bridge", bridge)

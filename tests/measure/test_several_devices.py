@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 
 from gpuprof import Timer
@@ -83,3 +85,39 @@ def test_memory_is_given_per_device_and_in_all(gpu, far):
         gpu.cards[1].used_bytes -= 200
     assert [device.memory.change_bytes for device in timer.result.devices] == [700, -200]
     assert timer.result.memory.change_bytes == 500
+
+
+def test_torchs_bare_cuda_is_the_current_device_and_cpu_is_none(gpu, far):
+    gpu.start(1)
+    with Timer(device="cuda") as current, Timer(device="cpu") as cpu:
+        gpu.spin(10)
+    assert [device.index for device in current.result.devices] == [1]
+    assert (cpu.result.gpu_ms, cpu.result.devices) == (None, ())
+    assert noted(cpu.result, "not a CUDA device")
+
+
+@pytest.mark.parametrize("call", ["cuCtxPushCurrent", "cuThreadExchangeStreamCaptureMode"])
+@pytest.mark.parametrize("at_start", [True, False])
+def test_an_interrupt_leaves_the_threads_cuda_state_as_it_was(gpu, far, call, at_start):
+    real, stack, handler = getattr(gpu.api, call), list(gpu.api.stack), signal.getsignal(2)
+
+    def interrupted(*args):
+        reply = real(*args)
+        delattr(gpu.api, call)
+        signal.raise_signal(signal.SIGINT)
+        return reply
+
+    def region():
+        if at_start:
+            setattr(gpu.api, call, interrupted)
+        with Timer():
+            setattr(gpu.api, call, interrupted)
+            gpu.spin(10)
+
+    with pytest.raises(KeyboardInterrupt):
+        region()
+    assert (gpu.api.stack, signal.getsignal(2)) == (stack, handler)
+    assert gpu.api.cuThreadExchangeStreamCaptureMode(0) == (0, 0)
+    with Timer() as timer:
+        pass
+    assert timer.result.wall_ms is not None

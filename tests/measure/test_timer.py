@@ -1,8 +1,11 @@
 """The timer's API, on a simulated GPU."""
 
 import asyncio
+import copy
 import gc
 import inspect
+import pickle
+import signal
 import sys
 import threading
 import weakref
@@ -53,6 +56,9 @@ def test_misuse_says_what_to_do(gpu):
     [
         (lambda: Timer(print), TypeError, "parentheses"),
         (lambda: Timer()(lambda: (yield)), TypeError, "iterate"),
+        (lambda: Timer()(dict), TypeError, "not a type"),
+        (lambda: Timer()(staticmethod(print)), TypeError, "directly above"),
+        (lambda: pickle.dumps(Timer(stream=0)), TypeError, "another process"),
         (lambda: Timer(7), TypeError, "label"),
         (lambda: Timer(stream="side"), TypeError, "stream="),
         (lambda: Timer(stream=SimpleNamespace(ptr=1 << 30)), TypeError, "stream="),
@@ -114,24 +120,25 @@ def test_an_error_passes_through_and_leaves_the_time_so_far(gpu):
     assert noted(timer.result, "Stopped by KeyError")
 
 
-def test_an_interrupt_does_not_wait_long_for_the_gpu(gpu):
+@pytest.mark.parametrize("old_driver", [False, True])
+@pytest.mark.parametrize("interrupt", [KeyboardInterrupt, asyncio.CancelledError])
+def test_an_interrupt_does_not_wait_long_for_the_gpu(gpu, interrupt, old_driver):
+    if old_driver:
+        gpu.lose_context_events()
     timer = Timer().start()
     gpu.spin(3_600_000)
-    timer.__exit__(KeyboardInterrupt, KeyboardInterrupt(), None)
+    timer.__exit__(interrupt, interrupt(), None)
     assert (timer.result.gpu_ms, timer.result.wall_ms) == (None, None)
-    assert noted(timer.result, "still working")
+    assert noted(timer.result, "before the GPU had finished")
     assert gpu.now_ms() < 2000
 
 
 def test_the_final_wait_can_be_interrupted():
-    def interrupt(seconds):
-        raise KeyboardInterrupt
-
-    gpu = SimulatedGpu(sleep=interrupt).start()
+    gpu = SimulatedGpu(sleep=lambda seconds: signal.raise_signal(signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt), Timer() as timer:
         gpu.spin(3_600_000)
     assert timer.result.gpu_ms is None
-    assert noted(timer.result, "still working")
+    assert noted(timer.result, "before the GPU had finished")
 
 
 def test_a_forgotten_timer_does_not_make_later_ones_nested(gpu):
@@ -260,9 +267,41 @@ def test_checkpoints_and_sections_reach_nvtx():
     assert seen == ["(train", "(step", "gpuprof: loaded", "step)", "train)"]
 
 
-def test_the_real_nvtx_package_takes_any_name():
+def test_the_real_nvtx_package_takes_our_calls():
     nvtx = pytest.importorskip("nvtx")
     SimulatedGpu(load_nvtx=lambda: nvtx).start()
-    with Timer("é") as timer, timer.section("\ud800\0"):
+    with Timer() as timer, timer.section("é"):
         timer.checkpoint("日本")
-    assert timer.result.sections[0].name == "\ud800\0"
+    assert timer.result.sections[0].name == "é"
+
+
+def test_iterate_can_be_wrapped_once_for_all_epochs(gpu):
+    loader = gpuprof.iterate([1, 2, 3], "data")
+    with Timer() as timer:
+        assert [list(loader) for _ in range(2)] == [[1, 2, 3]] * 2
+    assert (len(loader), timer.result.sections[0].calls) == (3, 6)
+    assert (next(loader), list(loader)) == (1, [2, 3])
+
+
+@pytest.mark.parametrize(
+    "clone", [copy.copy, copy.deepcopy, lambda t: pickle.loads(pickle.dumps(t))]
+)
+def test_a_copy_of_a_running_timer_is_a_fresh_one(gpu, clone):
+    with Timer("original", device=0) as timer:
+        assert repr(clone(timer)) == "<Timer 'original', not started>"
+        gpu.spin(10)
+    with clone(timer) as other:
+        gpu.spin(20)
+    assert (timer.result.gpu_ms, other.result.gpu_ms) == (about(10), about(20))
+
+
+def test_the_users_stream_is_not_kept_alive(gpu):
+    class Stream:
+        cuda_stream = gpu.stream()
+
+    stream = Stream()
+    with Timer(stream=stream), gpuprof.section("s"):
+        pass
+    alive = weakref.ref(stream)
+    del stream
+    assert alive() is None

@@ -56,7 +56,9 @@ def test_overlapping_sections_have_no_rest():
 
 def test_a_partial_sum_says_how_many_calls_it_covers():
     partial = dataclasses.replace(Checkpoint(tag="t", **figures(9.0, 1.0, 10)), gpu_calls=9)
-    assert "9.000 ms (in 9)" in str(timing(checkpoints=(partial,)))
+    _, row, rest = table(timing(checkpoints=(partial,), sections=()))
+    assert row[:5] == ["t", "10", "9.000 ms (in 9)", "1.000 ms", "≥9.0%"]
+    assert rest[:2] == ["(the rest, and calls with no GPU time)", "91.000 ms"]
 
 
 def test_many_rows_keep_the_longest_and_add_up_the_others():
