@@ -15,7 +15,7 @@ from benchmarks import table
 from notebooks.spin import Spinner
 
 Work = Callable[[], None]
-REPEATS = {1: 50, 10: 20, 100: 5, 1000: 2}
+REPEATS = {1: 300, 10: 50, 100: 5, 1000: 2}
 
 
 def with_gpuprof(work: Work, repeats: int) -> list[float]:

@@ -7,6 +7,7 @@ benchmarks use it as ground truth.
 from __future__ import annotations
 
 import ctypes
+import functools
 from typing import Any
 
 # PTX, because the driver compiles that by itself.
@@ -43,17 +44,26 @@ def call(name: str, *args: Any) -> Any:
 class Spinner:
     """Starts CUDA on a device. `spinner(50)` then queues 50 ms of work and returns at once."""
 
-    def __init__(self, device: int = 0) -> None:
+    def __init__(self, device: int = 0, context: Any = None, ptx: bytes = PTX) -> None:
+        from cuda.bindings import driver
+
         call("cuInit", 0)
-        self.context = call("cuDevicePrimaryCtxRetain", call("cuDeviceGet", device))
-        call("cuCtxSetCurrent", self.context)
-        self._kernel = call("cuModuleGetFunction", call("cuModuleLoadData", PTX), b"spin")
+        if context is None:
+            context = call("cuDevicePrimaryCtxRetain", call("cuDeviceGet", device))
+        call("cuCtxSetCurrent", context)
+        kernel = call("cuModuleGetFunction", call("cuModuleLoadData", ptx), b"spin")
+        # All that can be is prepared here, since the GPU idles while a launch is put together.
+        self._launch = functools.partial(driver.cuLaunchKernel, kernel, 1, 1, 1, 1, 1, 1, 0)
+        self._length_ns = ctypes.c_uint64()
+        self._arguments = ctypes.pointer(self._length_ns)
+        self._address = ctypes.addressof(self._arguments)
         self(0)
         self.wait()
 
     def __call__(self, ms: float, stream: Any = 0) -> None:
-        arguments = ((round(ms * 1e6),), (ctypes.c_uint64,))
-        call("cuLaunchKernel", self._kernel, 1, 1, 1, 1, 1, 1, 0, stream, arguments, 0)
+        self._length_ns.value = round(ms * 1e6)
+        if status := self._launch(stream, self._address, 0)[0]:
+            raise RuntimeError(f"cuLaunchKernel failed with {status!r}")
 
     def stream(self) -> Any:
         """A new stream that runs beside the default one."""

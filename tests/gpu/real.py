@@ -38,12 +38,8 @@ class RealGpu:
 
     def create_context(self):
         call("cuInit", 0)
-        call("cuCtxCreate", *[None] * (self.api.CUDA_VERSION >= 13000), 0, 0)
-        kernel = call("cuModuleGetFunction", call("cuModuleLoadData", PTX), b"spin")
-        self.spin = object.__new__(Spinner)
-        self.spin._kernel = kernel
-        self.spin(0)
-        self.wait()
+        context = call("cuCtxCreate", *[None] * (self.api.CUDA_VERSION >= 13000), 0, 0)
+        self.spin = Spinner(context=context)
 
     def stream(self):
         return int(self.spin.stream())
@@ -63,9 +59,9 @@ class RealGpu:
         call("cuMemAlloc", nbytes)
 
     def write_out_of_bounds(self):
-        ptx = PTX.replace(b"ret;", b"mov.u64 %start, 8; st.global.u64 [%start], %passed; ret;")
-        self.spin._kernel = call("cuModuleGetFunction", call("cuModuleLoadData", ptx), b"spin")
-        self.spin(1)
+        # The spinner's warm-up, of length 0, must not fault.
+        store = b"setp.ne.u64 %early, %length, 0; @%early st.global.u64 [%length], %passed; ret;"
+        Spinner(ptx=PTX.replace(b"ret;", store))(1)
 
     def reset(self):
         call("cuDevicePrimaryCtxReset", 0)
