@@ -3,7 +3,6 @@
 import nbformat
 import pytest
 
-import gpuprof
 from tests.conftest import ROOT
 from tests.kernels import execute, text
 
@@ -29,11 +28,3 @@ def test_committed_notebooks_hold_a_real_gpus_outputs(name):
     code = [cell for cell in book.cells if cell.cell_type == "code"]
     assert [cell.execution_count for cell in code] == list(range(1, len(code) + 1))
     assert "· NVIDIA" in all_text(book)
-
-
-def test_the_recording_in_format_1_opens():
-    timing = gpuprof.load(NOTEBOOKS / "recordings" / "resnet.gpuprof")
-    assert [(s.name, s.gpu_calls) for s in timing.sections] == [
-        (name, 5) for name in ("upload", "forward", "backward", "optimiser")
-    ]
-    assert sum(s.gpu_ms for s in timing.sections) == pytest.approx(timing.gpu_ms, rel=0.01)

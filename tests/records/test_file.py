@@ -8,6 +8,7 @@ import pytest
 
 import gpuprof
 from gpuprof import RecordFileError
+from tests.conftest import ROOT
 from tests.records.samples import HOSTILE, timing
 
 
@@ -124,3 +125,11 @@ def test_to_pandas_has_a_row_for_everything():
     ]
     assert frame["gpu_median_ms"].iloc[-1] == 7.5
     assert timing(gpu_ms=None, sections=(), checkpoints=()).to_pandas()["gpu_ms"].dtype == float
+
+
+def test_a_real_recording_in_format_1_opens():
+    timing = gpuprof.load(ROOT / "tests" / "recordings" / "format-1.gpuprof")
+    assert [(s.name, s.gpu_calls) for s in timing.sections] == [
+        (name, 5) for name in ("upload", "forward", "backward", "optimiser")
+    ]
+    assert sum(s.gpu_ms for s in timing.sections) == pytest.approx(timing.gpu_ms, rel=0.01)
