@@ -31,13 +31,15 @@ CELLS = [
     "%%capture x\nprint('captured')\n",
     "import asyncio\nx = await asyncio.sleep(0, 7)\nawait asyncio.sleep(0, x)",
     "import inspect\ndef f():\n    return 1\nx = inspect.getsource(f)",
-    "x = 1\nprint('before')\n1 / 0\nx = 2",
-    "x = 1\nraise KeyboardInterrupt",
-    "x = (",
-    "return 1",
     "x = 'é' + \"\\n\" + '''a\nb'''",
     "x = get_ipython().run_cell('6 * 7').result",
 ]
+FAILING = {
+    "x = 1\nprint('before')\n1 / 0\nx = 2": ZeroDivisionError,
+    "x = 1\nraise KeyboardInterrupt": KeyboardInterrupt,
+    "x = (": SyntaxError,
+    "return 1": SyntaxError,
+}
 
 
 def outcome(shell, result):
@@ -48,11 +50,12 @@ def outcome(shell, result):
 
 
 @pytest.mark.parametrize("flags", ["-q", "-q --lines"])
-@pytest.mark.parametrize("cell", CELLS)
+@pytest.mark.parametrize("cell", [*CELLS, *FAILING])
 def test_a_timed_cell_has_the_plain_cells_outcome(shell, run, cell, flags):
     timed = outcome(shell, run(f"%%cudatime {flags}\n{cell}"))
     names = {name for name in shell.user_ns if not re.fullmatch(r"_i?\d+", name)}
     assert timed == outcome(shell, run(cell))
+    assert timed[1] is FAILING.get(cell, type(None))
     assert not {name for name in names if "gpuprof" in name} - {"gpuprof"}
 
 
