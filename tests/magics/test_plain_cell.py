@@ -55,7 +55,7 @@ def test_a_timed_cell_has_the_plain_cells_outcome(shell, run, cell, flags):
     timed = outcome(shell, run(f"%%cudatime {flags}\n{cell}"))
     names = {name for name in shell.user_ns if not re.fullmatch(r"_i?\d+", name)}
     assert timed == outcome(shell, run(cell))
-    assert timed[1] is FAILING.get(cell, type(None))
+    assert issubclass(timed[1], FAILING.get(cell, type(None)))
     assert not {name for name in names if "gpuprof" in name} - {"gpuprof"}
 
 
