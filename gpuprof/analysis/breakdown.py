@@ -74,7 +74,7 @@ def _rows(items: Sequence[Checkpoint | Section], parent: Row, on_gpu: bool) -> I
         yield Row(f"({len(shorter)} shorter)", depth, *_sum(shorter))
 
     gpu_ms, host_ms = _sum(items)
-    if host_ms <= parent.host_ms * 1.001:  # else they overlapped, and there is no rest to speak of
+    if not _overrun(items, parent.host_ms):  # else there is no rest to speak of
         rest_gpu_ms = None
         if parent.gpu_ms is not None and parent.gpu_calls == parent.calls:
             rest_gpu_ms = max(parent.gpu_ms - (gpu_ms or 0), 0.0)
@@ -85,6 +85,17 @@ def _rows(items: Sequence[Checkpoint | Section], parent: Row, on_gpu: bool) -> I
             rest_gpu_ms,
             max(parent.host_ms - host_ms, 0.0),
         )
+
+
+def _overrun(items: Sequence[Checkpoint | Section], host_ms: float) -> bool:
+    """Only calls that overlapped, in threads or tasks, can add up to more than their parent."""
+    return sum(item.host_ms for item in items) > host_ms * 1.001
+
+
+def sections_overlap(sections: Sequence[Section], host_ms: float) -> bool:
+    return _overrun(sections, host_ms) or any(
+        sections_overlap(section.children, section.host_ms) for section in sections if section.calls
+    )
 
 
 def _sum(items: Sequence[Checkpoint | Section]) -> tuple[float | None, float]:

@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from types import TracebackType
 from typing import Any
 
+from gpuprof.analysis.breakdown import sections_overlap
 from gpuprof.backend.system import system
 from gpuprof.measure import notes
 from gpuprof.measure.contexts import contexts_of
@@ -17,7 +18,7 @@ from gpuprof.measure.ledger import BOOK_AT, Ledger, Row
 from gpuprof.measure.scope import Scope
 from gpuprof.measure.tracks import Mark
 from gpuprof.measure.watch import Watch
-from gpuprof.records import DeviceTiming, MemoryChange, Section, Timing
+from gpuprof.records import DeviceTiming, MemoryChange, Timing
 
 NVTX_DOMAIN = "gpuprof"
 
@@ -169,7 +170,7 @@ class Run:
         wall_ms = None if self._finished_ns is None else (self._finished_ns - self._start_ns) / 1e6
         if wall_ms is not None and gpu_ms is not None and wall_ms - gpu_ms > 1 + wall_ms / 20:
             self._note(notes.EARLIER_WORK)
-        if _overlap(host_ms, sections):
+        if sections_overlap(sections, host_ms):
             self._note(notes.OVERLAP)
         return Timing(
             label=self.label,
@@ -182,12 +183,6 @@ class Run:
             devices=devices,
             notes=tuple(self._notes),
         )
-
-
-def _overlap(host_ms: float, sections: Sequence[Section]) -> bool:
-    return sum(section.host_ms for section in sections) > host_ms * 1.001 or any(
-        _overlap(section.host_ms, section.children) for section in sections if section.calls
-    )
 
 
 def _total_memory(devices: Sequence[DeviceTiming]) -> MemoryChange | None:
