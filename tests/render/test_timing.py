@@ -72,6 +72,9 @@ def test_html_without_its_styles_still_reads():
     words = " ".join("".join(page(timing(label=None)).itertext()).split())
     assert words.startswith(str(timing(label=None)).splitlines()[0])
     assert "███▋" in words
+    (nested,) = (cell for cell in page(timing()).iter("td") if cell.get("title") == "forward")
+    assert nested.text == "\N{EM SPACE}forward"
+    assert (nested.get("align"), nested.get("style")) == ("left", "text-align:left")
 
 
 def test_users_text_stays_text():
