@@ -8,42 +8,85 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
-    from gpuprof.errors import CudaError, DeviceError, GpuprofError, RecordFileError
-    from gpuprof.measure.devices import best_device, current_device, devices, set_device
+    from gpuprof.errors import (
+        CompileError,
+        CudaError,
+        DeviceError,
+        FreedError,
+        GpuprofError,
+        LaunchError,
+        RecordFileError,
+    )
     from gpuprof.measure.running import checkpoint, iterate, section
     from gpuprof.measure.timer import Timer
-    from gpuprof.records import Device, Timing, load
+    from gpuprof.pictures import save_image, show
+    from gpuprof.records import Device, Preview, Timing, load
     from gpuprof.render.units import format_duration
+    from gpuprof.toolbox.array import DeviceArray, empty, from_pointer, to_device
+    from gpuprof.toolbox.devices import best_device, current_device, devices, set_device
+    from gpuprof.toolbox.kernel import Kernel, grid_for
+    from gpuprof.toolbox.stream import Stream
+    from gpuprof.toolbox.texture import Texture
+    from gpuprof.widgets.viewer import Viewer
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "CompileError",
     "CudaError",
     "Device",
+    "DeviceArray",
     "DeviceError",
+    "FreedError",
     "GpuprofError",
+    "Kernel",
+    "LaunchError",
+    "Preview",
     "RecordFileError",
+    "Stream",
+    "Texture",
     "Timer",
     "Timing",
+    "Viewer",
     "best_device",
     "checkpoint",
     "current_device",
     "devices",
+    "empty",
     "format_duration",
+    "from_pointer",
+    "grid_for",
     "iterate",
     "load",
+    "save_image",
     "section",
     "set_device",
+    "show",
+    "to_device",
 ]
 
 # Names load on first use, so that importing the package costs next to nothing.
 _HOMES = {
-    "errors": ("CudaError", "DeviceError", "GpuprofError", "RecordFileError"),
-    "measure.devices": ("best_device", "current_device", "devices", "set_device"),
+    "errors": (
+        "CompileError",
+        "CudaError",
+        "DeviceError",
+        "FreedError",
+        "GpuprofError",
+        "LaunchError",
+        "RecordFileError",
+    ),
     "measure.running": ("checkpoint", "iterate", "section"),
     "measure.timer": ("Timer",),
-    "records": ("Device", "Timing", "load"),
+    "pictures": ("save_image", "show"),
+    "records": ("Device", "Preview", "Timing", "load"),
     "render.units": ("format_duration",),
+    "toolbox.array": ("DeviceArray", "empty", "from_pointer", "to_device"),
+    "toolbox.devices": ("best_device", "current_device", "devices", "set_device"),
+    "toolbox.kernel": ("Kernel", "grid_for"),
+    "toolbox.stream": ("Stream",),
+    "toolbox.texture": ("Texture",),
+    "widgets.viewer": ("Viewer",),
 }
 
 

@@ -37,6 +37,25 @@ class CudaError(GpuprofError):
         return f"{cause} {self.remedy}" if self.remedy else cause
 
 
+class CompileError(GpuprofError):
+    """`gpuprof.Kernel(source, name)` could not be compiled. `log` is what the compiler said."""
+
+    def __init__(self, summary: str, log: str = "") -> None:
+        super().__init__(summary, log)
+        self.log = log
+
+    def __str__(self) -> str:
+        return "\n\n".join(filter(None, self.args))
+
+
+class LaunchError(GpuprofError, ValueError):
+    """`kernel.launch(1, 4096)` and its like were refused for passing a limit. Nothing ran."""
+
+
+class FreedError(GpuprofError, ValueError):
+    """An array or texture was used after `free()`, or after its device was reset."""
+
+
 class DeviceError(GpuprofError, ValueError):
     """No usable device fits the request, as in `gpuprof.set_device("a card that is not here")`."""
 

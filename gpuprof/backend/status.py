@@ -7,6 +7,8 @@ from typing import Any
 from gpuprof.backend.protocols import DriverApi
 from gpuprof.errors import CudaError
 
+INVALID_VALUE = 1
+OUT_OF_MEMORY = 2
 NOT_INITIALIZED = 3
 NOT_READY = 600
 CONTEXT_DESTROYED = 709
@@ -24,6 +26,7 @@ _REMEDIES = {
     46: "Another process holds the card, or its compute mode forbids use: see nvidia-smi.",
     100: "Check nvidia-smi and CUDA_VISIBLE_DEVICES.",
     101: "Check CUDA_VISIBLE_DEVICES.",
+    222: "NVRTC is newer than the driver: update the driver, or install an older NVRTC.",
     803: "The driver's library and kernel module differ: reboot, or install the driver again.",
     900: "A CUDA graph was being captured out of gpuprof's sight: give the timer a stream=.",
 }

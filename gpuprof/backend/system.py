@@ -12,7 +12,8 @@ from typing import cast
 
 from gpuprof.backend.driver import Driver
 from gpuprof.backend.nvml import Nvml, NvmlError
-from gpuprof.backend.protocols import DriverApi, NvmlApi, NvtxApi
+from gpuprof.backend.nvrtc import Nvrtc
+from gpuprof.backend.protocols import DriverApi, NvmlApi, NvrtcApi, NvtxApi
 from gpuprof.errors import CudaError
 
 
@@ -20,6 +21,12 @@ def _import_driver() -> DriverApi:
     from cuda.bindings import driver
 
     return cast(DriverApi, driver)
+
+
+def _import_nvrtc() -> NvrtcApi:
+    from cuda.bindings import nvrtc
+
+    return cast(NvrtcApi, nvrtc)
 
 
 def _import_nvml() -> NvmlApi:
@@ -45,6 +52,7 @@ class Libraries:
     load_nvtx: Callable[[], NvtxApi] = _import_nvtx
     now_ns: Callable[[], int] = time.perf_counter_ns
     sleep: Callable[[float], None] = time.sleep
+    load_nvrtc: Callable[[], NvrtcApi] = _import_nvrtc
 
 
 class System:
@@ -87,6 +95,16 @@ class System:
         if self._nvml is None:
             raise NvmlError("nvidia-ml-py is not installed")
         return self._nvml
+
+    @cached_property
+    def nvrtc(self) -> Nvrtc | str:
+        """The compiler, or why there is none to use."""
+        try:
+            return Nvrtc(self.libraries.load_nvrtc())
+        except (ImportError, RuntimeError):
+            older = isinstance(self.driver, Driver) and self.driver.api.CUDA_VERSION < 13000
+            package = "nvidia-cuda-nvrtc-cu12" if older else "'nvidia-cuda-nvrtc==13.*'"
+            return f"NVRTC was not found. Run pip install {package}, and restart Python."
 
     @cached_property
     def nvtx(self) -> NvtxApi | None:

@@ -25,6 +25,12 @@ def capture_check(driver: Driver) -> Callable[[], bool] | None:
     return capturing
 
 
+def current_stream_object() -> Any:
+    """Whoever keeps its handle must keep this, or the stream is destroyed."""
+    getter = _stream_getter()
+    return getter() if getter else None
+
+
 def current_stream() -> int:
     getter = _stream_getter()
     return int(getter().ptr) if getter else 0

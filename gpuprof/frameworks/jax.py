@@ -1,10 +1,12 @@
-"""JAX: work that its own threads have not yet handed to the driver."""
+"""JAX: its arrays, and work that its own threads have not yet handed to the driver."""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Container
 from typing import Any
+
+from gpuprof.errors import FreedError
 
 
 def unfinished_arrays(devices: Container[int]) -> list[Any]:
@@ -25,3 +27,21 @@ def is_ready(array: Any) -> bool:
         return bool(array.is_ready())
     except RuntimeError:  # deleted or donated meanwhile
         return True
+
+
+def is_array(array: Any) -> bool:
+    return isinstance(array, getattr(sys.modules.get("jax"), "Array", ()))
+
+
+def exportable(array: Any, types: Container[str]) -> Any:
+    """The array once it is computed, or a NumPy copy where DLPack cannot describe it."""
+    if not hasattr(type(array), "is_deleted") or "Tracer" in type(array).__name__:
+        raise TypeError("A JAX tracer has no values. Pass an array from outside jit, grad or vmap.")
+    if array.is_deleted():
+        raise FreedError("This JAX array was deleted or donated. Pass the array that replaced it.")
+    array.block_until_ready()
+    if array.is_fully_replicated:
+        array = array.addressable_data(0)
+    devices = array.devices()
+    on_one_gpu = len(devices) == 1 and next(iter(devices)).platform == "gpu"
+    return array if on_one_gpu and array.dtype.name in types else array.__array__()

@@ -1,10 +1,12 @@
-"""PyTorch: its current stream, and whether that is capturing a graph."""
+"""PyTorch: its tensors, its current stream, and whether that is capturing a graph."""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Callable
 from typing import Any
+
+from gpuprof.errors import FreedError
 
 
 def _cuda() -> Any:
@@ -25,3 +27,37 @@ def capture_check() -> Callable[[], bool] | None:
 def current_stream() -> int:
     cuda = _cuda()
     return int(cuda.current_stream().cuda_stream) if cuda and cuda.is_initialized() else 0
+
+
+def is_tensor(array: Any) -> bool:
+    return isinstance(array, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def strided(tensor: Any) -> Any:
+    """The tensor, as one whose memory holds its values just as its strides say."""
+    if tensor.is_nested:
+        raise TypeError("A nested tensor has no one shape. Pass one of its parts, or pad it.")
+    if str(tensor.layout) != "torch.strided":
+        raise TypeError(f"This tensor is sparse or packed ({tensor.layout}). Pass x.to_dense().")
+    if tensor.is_quantized:
+        raise TypeError("This tensor is quantized. Pass x.dequantize().")
+    if tensor.is_meta:
+        raise TypeError("A meta tensor has no values. Pass one on the CPU or a GPU.")
+    if tensor.is_conj() or tensor.is_neg():
+        tensor = tensor.detach().resolve_conj().resolve_neg()
+    if not tensor.is_cuda and not tensor.is_cpu:
+        tensor = tensor.detach().cpu()
+    try:
+        has_memory = tensor.untyped_storage().data_ptr() != 0
+    except RuntimeError:
+        raise TypeError(
+            "This tensor has no memory of its own, as under vmap or in a DTensor. "
+            "Pass a plain one, such as x.to_local()."
+        ) from None
+    if tensor.numel() and not has_memory:
+        raise FreedError("This tensor's storage was freed. Pass it while it holds its values.")
+    return tensor
+
+
+def stream_of(tensor: Any) -> int:
+    return int(_cuda().current_stream(tensor.device).cuda_stream) if tensor.is_cuda else 0

@@ -61,7 +61,7 @@ class GpuprofMagics(Magics):
         %gpuinfo
         cards = %gpuinfo
         """
-        from gpuprof.measure.devices import devices
+        from gpuprof.toolbox.devices import devices
 
         if line.partition("#")[0].strip():
             raise UsageError("%gpuinfo takes no arguments. For one card, use gpuprof.devices()[i].")

@@ -8,8 +8,8 @@ from typing import Any
 from gpuprof.backend.driver import IMPLICIT_STREAMS, Driver
 from gpuprof.frameworks import streams
 from gpuprof.measure.contexts import Context, Contexts
-from gpuprof.measure.devices import device_index
 from gpuprof.measure.tracks import StreamTrack, Track
+from gpuprof.toolbox.devices import device_index
 
 
 class Scope:

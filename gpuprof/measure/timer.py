@@ -12,11 +12,11 @@ from typing import Any, ParamSpec, Protocol, Self, TypeVar, cast
 
 from gpuprof.errors import GpuprofError
 from gpuprof.measure import notes, running
-from gpuprof.measure.devices import NOT_CUDA
 from gpuprof.measure.iteration import TimedIterable
 from gpuprof.measure.run import Run, check_name
 from gpuprof.measure.scope import Scope
 from gpuprof.records import Timing
+from gpuprof.toolbox.devices import NOT_CUDA
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -11,11 +11,11 @@ from gpuprof.errors import CudaError
 from gpuprof.frameworks import jax
 from gpuprof.measure import notes
 from gpuprof.measure.contexts import Context, Contexts
-from gpuprof.measure.devices import NOT_CUDA
 from gpuprof.measure.interrupts import HeldInterrupt
 from gpuprof.measure.scope import Scope
 from gpuprof.measure.tracks import Joint, Mark, Track, between
 from gpuprof.records import DeviceTiming, MemoryChange
+from gpuprof.toolbox.devices import NOT_CUDA
 
 # Creating a context takes far longer than this, so looking for new ones no more often misses none.
 RESCAN_NS = 10_000_000

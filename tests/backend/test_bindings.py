@@ -7,12 +7,14 @@ import types
 import pytest
 
 from gpuprof import CudaError
-from gpuprof.backend import probe, status
+from gpuprof.backend import functions, memory, probe, status
 from gpuprof.backend.driver import Driver
-from gpuprof.backend.protocols import DriverApi, NvmlApi, NvtxApi
+from gpuprof.backend.protocols import DriverApi, NvmlApi, NvrtcApi, NvtxApi
 from gpuprof.backend.system import Libraries, System
+from gpuprof.toolbox import texture
 from tests.fakes import driver as simulated
 from tests.fakes.nvml import SimulatedNvml
+from tests.fakes.nvrtc import SimulatedNvrtc
 
 bindings = pytest.importorskip("cuda.bindings.driver")
 
@@ -25,15 +27,34 @@ def test_the_real_and_the_simulated_libraries_have_the_protocols_members():
     for protocol, *libraries in [
         (DriverApi, bindings, simulated.SimulatedDriver([])),
         (NvmlApi, pytest.importorskip("pynvml"), SimulatedNvml),
+        (NvrtcApi, pytest.importorskip("cuda.bindings.nvrtc"), SimulatedNvrtc),
         (NvtxApi, pytest.importorskip("nvtx")),
     ]:
         for library in libraries:
             assert members(protocol) <= set(dir(library))
 
 
-def test_attribute_codes_are_nvidias():
-    for name, code in probe.ATTRIBUTES.items():
-        assert bindings.CUdevice_attribute(code).name == f"CU_DEVICE_ATTRIBUTE_{name}"
+@pytest.mark.parametrize(
+    ("enum", "prefix", "codes"),
+    [
+        ("CUdevice_attribute", "DEVICE_ATTRIBUTE", probe.ATTRIBUTES),
+        ("CUdevice_attribute", "DEVICE_ATTRIBUTE", texture.LIMITS[1] | texture.LIMITS[2]),
+        ("CUfunction_attribute", "FUNC_ATTRIBUTE", functions.ATTRIBUTES),
+        ("CUpointer_attribute", "POINTER_ATTRIBUTE", memory.POINTER),
+        ("CUaddress_mode", "TR_ADDRESS_MODE", memory.ADDRESS_MODES),
+        ("CUfilter_mode", "TR_FILTER_MODE", memory.FILTER_MODES),
+    ],
+)
+def test_codes_are_nvidias(enum, prefix, codes):
+    for name, code in codes.items():
+        assert getattr(bindings, enum)(code).name == f"CU_{prefix}_{name.upper()}"
+
+
+def test_texture_formats_are_nvidias():
+    for dtype, code in memory.FORMATS.items():
+        whole = f"UNSIGNED_{dtype[1:]}" if dtype[0] == "u" else f"SIGNED_{dtype}"
+        name = {"float16": "HALF", "float32": "FLOAT"}.get(dtype, whole.upper())
+        assert bindings.CUarray_format(code).name == f"CU_AD_FORMAT_{name}"
 
 
 def test_status_codes_are_nvidias():

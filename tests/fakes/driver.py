@@ -9,6 +9,10 @@ from collections import Counter, deque
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 
+from tests.fakes.entry import Status, entry
+from tests.fakes.kernels import SimulatedKernels
+from tests.fakes.memory import SimulatedMemory
+
 QUEUE_DEPTH = 1021
 STATUSES = {
     1: ("CUDA_ERROR_INVALID_VALUE", "invalid argument"),
@@ -43,7 +47,7 @@ class Card:
     def attribute(self, code):
         fixed = {1: 1024, 2: 1024, 3: 1024, 4: 64, 5: 2**31 - 1, 6: 65535, 7: 65535, 8: 49152}
         fixed |= {9: 65536, 10: 32, 11: 2**31 - 1, 12: 65536, 14: 512, 36: 2_619_000, 37: 5120}
-        fixed |= {38: 50 << 20, 39: 2048, 97: 232_448}
+        fixed |= {21: 131_072, 22: 131_072, 23: 65536, 38: 50 << 20, 39: 2048, 97: 232_448}
         own = {13: self.clock_khz, 16: self.multiprocessors, 20: self.compute_mode}
         return {**fixed, **own, 75: self.capability[0], 76: self.capability[1]}[code]
 
@@ -62,10 +66,6 @@ class Clock:
         self.ns += round(seconds * 1e9)
 
 
-class Status(Exception):
-    pass
-
-
 class Context:
     def __init__(self, device, identity):
         self.device, self.identity = device, identity
@@ -77,39 +77,18 @@ class Context:
 
 
 class Stream:
-    def __init__(self, context):
-        self.context = context
+    def __init__(self, context, blocking=False):
+        self.context, self.blocking = context, blocking
         self.idle_ns = 0
         self.queue = deque()
         self.capture = None
 
 
-def entry(results=0, needs_init=True):
-    """Gives a function the bindings' manner: a status first, and None for results on failure."""
-
-    def decorate(function):
-        def call(self, *args):
-            name = function.__name__
-            self.calls[name] += 1
-            try:
-                if status := self.failures.pop((name, self.calls[name]), None):
-                    raise Status(status)
-                if needs_init and self.initialised_in != os.getpid():
-                    raise Status(3)
-                value = function(self, *args)
-            except Status as status:
-                return (status.args[0], *[None] * results)
-            return (0, *([], [value], value)[results])
-
-        return call
-
-    return decorate
-
-
-class SimulatedDriver:
+class SimulatedDriver(SimulatedMemory, SimulatedKernels):
     CUdevice_attribute = CUstreamCaptureMode = int
 
     def __init__(self, cards, version=13000, bindings=None):
+        super().__init__()
         self.all_cards, self.version = cards, version
         self.CUDA_VERSION = bindings or version
         self.clock = Clock()
@@ -136,6 +115,9 @@ class SimulatedDriver:
         handle = next(self._handles)
         self.objects[handle] = thing
         return handle
+
+    def handle_of(self, thing):
+        return next(handle for handle, other in list(self.objects.items()) if other is thing)
 
     @property
     def stack(self):
@@ -164,11 +146,17 @@ class SimulatedDriver:
         self._usable(event.context)
         return event
 
+    def idle_ns(self, stream):
+        """The default stream and the blocking ones wait for each other."""
+        default = stream.context.default
+        others = [s for s in stream.context.streams if s.blocking] if stream is default else []
+        return max(s.idle_ns for s in [stream, *others, *[default] * stream.blocking])
+
     def enqueue(self, stream, length_ns=0):
         """Blocks while the stream's queue is full. Returns when the work will be done."""
         if len(stream.queue) == QUEUE_DEPTH:
             self.clock.ns = max(self.clock.ns, stream.queue.popleft())
-        stream.idle_ns = max(stream.idle_ns, self.clock.ns) + length_ns
+        stream.idle_ns = max(self.idle_ns(stream), self.clock.ns) + length_ns
         stream.queue.append(stream.idle_ns)
         return stream.idle_ns
 
@@ -295,14 +283,24 @@ class SimulatedDriver:
 
     @entry(1)
     def cuStreamCreate(self, flags):
-        stream = Stream(self.context())
+        stream = Stream(self.context(), blocking=not flags & 1)
         stream.context.streams.append(stream)
         return self.register(stream)
+
+    @entry()
+    def cuStreamDestroy(self, handle):
+        del self.objects[handle]
+
+    @entry()
+    def cuStreamSynchronize(self, handle):
+        stream = self.stream(handle)
+        self.clock.ns = max(self.clock.ns, self.idle_ns(stream))
+        self._usable(stream.context)
 
     @entry(1)
     def cuStreamGetCtx(self, handle):
         context = self.stream(handle).context
-        return next(h for h, thing in self.objects.items() if thing is context)
+        return self.handle_of(context)
 
     @entry(1)
     def cuStreamIsCapturing(self, handle):
@@ -328,6 +326,15 @@ class SimulatedDriver:
         if event.context is not stream.context:
             raise Status(400)
         event.ns = None if stream.capture else self.enqueue(stream)
+
+    @entry()
+    def cuEventDestroy(self, handle):
+        del self.objects[handle]
+
+    @entry()
+    def cuEventSynchronize(self, handle):
+        self.clock.ns = max(self.clock.ns, self.event(handle).ns or 0)
+        self.event(handle)
 
     @entry()
     def cuEventQuery(self, handle):

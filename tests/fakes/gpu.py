@@ -6,6 +6,7 @@ from types import SimpleNamespace
 from gpuprof.backend.system import Libraries, install
 from tests.fakes.driver import Card, Context, SimulatedDriver
 from tests.fakes.nvml import SimulatedNvml
+from tests.fakes.nvrtc import SimulatedNvrtc
 
 
 def absent():
@@ -19,6 +20,8 @@ class SimulatedGpu:
         self.nvml = SimulatedNvml(self.cards)
         clock = self.api.clock
         usual = {"load_driver": self.api, "load_nvml": lambda: self.nvml, "load_nvtx": absent}
+        self.nvrtc = SimulatedNvrtc()
+        usual["load_nvrtc"] = lambda: self.nvrtc
         install(Libraries(**{"now_ns": clock.now_ns, "sleep": clock.sleep, **usual, **libraries}))
 
     def start(self, device=0):
@@ -53,6 +56,9 @@ class SimulatedGpu:
 
     def allocate(self, nbytes):
         self.cards[self.api.context().device].used_bytes += nbytes
+
+    def free_bytes(self):
+        return self.api.cuMemGetInfo()[1]
 
     def write_out_of_bounds(self):
         context = self.api.context()

@@ -58,6 +58,9 @@ class RealGpu:
     def allocate(self, nbytes):
         call("cuMemAlloc", nbytes)
 
+    def free_bytes(self):
+        return call("cuMemGetInfo")
+
     def write_out_of_bounds(self):
         # The spinner's warm-up, of length 0, must not fault.
         store = b"setp.ne.u64 %early, %length, 0; @%early st.global.u64 [%length], %passed; ret;"

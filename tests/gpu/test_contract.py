@@ -1,4 +1,6 @@
 """The contract suite, on the real driver."""
 
+from tests.contract.test_arrays import *  # noqa: F403
 from tests.contract.test_driver import *  # noqa: F403
+from tests.contract.test_kernels import *  # noqa: F403
 from tests.contract.test_timer import *  # noqa: F403

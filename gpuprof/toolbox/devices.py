@@ -54,7 +54,8 @@ def set_device(device: int | str | Device | None) -> None:
 
         gpuprof.set_device("H100")
 
-    The frameworks keep their own current device, and timers still count every device in use.
+    New arrays, streams and kernels go there. The frameworks keep their own current device,
+    and timers still count every device in use.
     """
     global _chosen_uuid
     if device is None:
@@ -113,6 +114,13 @@ def device_index(device: Any) -> int | None:
         context = driver.current_context()
         return 0 if context is None else driver.context_device(context)
     return choice.find(listed, key).index
+
+
+def resolve(device: Any = None) -> Device:
+    """The device that `device=` names, by default the current one, without live readings."""
+    if device is None:
+        return _current(_inventory())
+    return _usable(choice.find(_inventory(), choice.device_key(device)))
 
 
 def _current(listed: Sequence[Device]) -> Device:

@@ -1,0 +1,1 @@
+"""Devices, arrays, streams, kernels and textures: enough for GPU work with no framework."""
