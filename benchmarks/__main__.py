@@ -1,4 +1,4 @@
-"""`python -m benchmarks [accuracy] [checkpoints] [magics]`, from the repository's root."""
+"""`python -m benchmarks [NAME...]`, from the repository's root."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from importlib.metadata import version
 
 import gpuprof
 
-BENCHMARKS = ("accuracy", "checkpoints", "magics")
+BENCHMARKS = ("accuracy", "checkpoints", "magics", "previews", "viewer")
 
 
 def main() -> None:

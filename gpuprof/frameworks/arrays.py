@@ -58,10 +58,9 @@ def _of_tensor(tensor: Any) -> View:
 def _of_interface(array: Any, interface: dict[str, Any]) -> View:
     if interface.get("mask") is not None:
         raise TypeError("This device array is masked. Fill the masked elements first.")
-    dtype = np.dtype(interface["typestr"])
-    if dtype.kind == "V" or getattr(array, "dtype", dtype) != dtype:  # as bfloat16 is spelled
-        own = getattr(array, "dtype", None)
-        dtype = own if isinstance(own, np.dtype) and own.itemsize == dtype.itemsize else dtype
+    dtype = getattr(array, "dtype", None)
+    if not isinstance(dtype, np.dtype):  # which can spell bfloat16, as a type string cannot
+        dtype = np.dtype(interface["typestr"])
     if not dtype.isnative:
         raise TypeError("This device array is big-endian. Convert it to the native byte order.")
     shape = tuple(map(int, interface["shape"]))

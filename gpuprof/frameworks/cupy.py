@@ -1,4 +1,4 @@
-"""CuPy: its current stream, and whether that is capturing a graph."""
+"""CuPy: its arrays, its current stream, and whether that is capturing a graph."""
 
 from __future__ import annotations
 
@@ -34,3 +34,7 @@ def current_stream_object() -> Any:
 def current_stream() -> int:
     getter = _stream_getter()
     return int(getter().ptr) if getter else 0
+
+
+def is_array(array: Any) -> bool:
+    return isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ()))

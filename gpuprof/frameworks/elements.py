@@ -44,7 +44,7 @@ class Element:
             if self.name == "bfloat16":
                 return np.asarray(stored.astype(np.uint32) << 16).view(np.float32)
             if self.name in FLOAT8:
-                return float8_values(self.name)[stored]
+                return np.asarray(float8_values(self.name)[stored])
             if self.name == "float16":
                 return stored.astype(np.float32)
             if self.name == "bool":

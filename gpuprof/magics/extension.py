@@ -17,6 +17,7 @@ from IPython.core.magic import (
 )
 
 from gpuprof.magics import cudatime, flags
+from gpuprof.magics import gpushow as showing
 from gpuprof.shell.cells import Cells
 
 
@@ -52,6 +53,24 @@ class GpuprofMagics(Magics):
 
     cudatime.__doc__ = "{}\n\n{}".format(
         inspect.cleandoc(cudatime.__doc__ or ""), flags.PARSER.format_help()
+    )
+
+    @no_var_expand
+    @needs_local_scope
+    @line_magic
+    def gpushow(self, line: str, local_ns: dict[str, Any] | None = None) -> Any:
+        """Draw an array of any framework, reduced on its device.
+
+            %gpushow x
+            %gpushow features[0] --cmap magma --region 0:64,0:64
+
+        The flags may stand before or after the expression.
+        """
+        __tracebackhide__ = True
+        return showing.run(self.shell, line, local_ns)
+
+    gpushow.__doc__ = "{}\n\n{}".format(
+        inspect.cleandoc(gpushow.__doc__ or ""), showing.PARSER.format_help()
     )
 
     @line_magic

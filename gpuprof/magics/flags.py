@@ -28,38 +28,49 @@ def _variable(name: str) -> str:
     return name
 
 
-PARSER = MagicArgumentParser(usage=argparse.SUPPRESS)
-PARSER.allow_abbrev = False  # a later flag must not change what a shortened one means
-PARSER.add_argument("-o", dest="output", action="store_true", help="return the record")
-PARSER.add_argument("-v", dest="variable", metavar="NAME", type=_variable, help="store it as NAME")
-PARSER.add_argument("-q", dest="quiet", action="store_true", help="print nothing")
-PARSER.add_argument("--label", metavar="TEXT", help="a name for the result")
+def common_parser() -> MagicArgumentParser:
+    parser = MagicArgumentParser(usage=argparse.SUPPRESS)
+    parser.allow_abbrev = False  # a later flag must not change what a shortened one means
+    parser.add_argument("-o", dest="output", action="store_true", help="return the record")
+    parser.add_argument(
+        "-v", dest="variable", metavar="NAME", type=_variable, help="store it as NAME"
+    )
+    parser.add_argument("-q", dest="quiet", action="store_true", help="print nothing")
+    parser.add_argument("--label", metavar="TEXT", help="a name for the result")
+    return parser
+
+
+PARSER = common_parser()
 PARSER.add_argument(
     "--lines", action="store_true", help="put a checkpoint after each top-level statement"
 )
 
-_WORD = r"""(?:[^\s'"]|'[^']*'|"[^"]*")+"""
-_BEFORE_COMMENT = re.compile(rf"(?:\s*+(?!#){_WORD})*+(?=\s*#)")
-_FLAG = re.compile(rf"\s*(?:(?:-[oq]*v|--label)\s+{_WORD}|(?!--\s)-{_WORD})")
+WORD = r"""(?:[^\s'"]|'[^']*'|"[^"]*")+"""
+_BEFORE_COMMENT = re.compile(rf"(?:\s*+(?!#){WORD})*+(?=\s*#)")
+_FLAG = re.compile(rf"\s*(?:(?:-[oq]*v|--label)\s+{WORD}|(?!--\s)-{WORD})")
 
 
-def split(line: str) -> tuple[str, str]:
+def split(line: str, flag: re.Pattern[str] = _FLAG) -> tuple[str, str]:
     """A line magic's flags, and the code after them exactly as it was typed."""
     end = 0
-    while flag := _FLAG.match(line, end):
-        end = flag.end()
+    while found := flag.match(line, end):
+        end = found.end()
     return line[:end], re.sub(r"^\s*(--\s+)?", "", line[end:])
+
+
+def words(text: str) -> list[str]:
+    commented = _BEFORE_COMMENT.match(text)
+    lexer = shlex.shlex(commented[0] if commented else text, posix=True)
+    lexer.commenters = ""  # it would also cut run#1 short
+    lexer.whitespace_split = True
+    lexer.escape = ""  # a label keeps its backslashes
+    return list(lexer)
 
 
 @functools.lru_cache(maxsize=64)
 def parse(text: str) -> Flags:
-    commented = _BEFORE_COMMENT.match(text)
-    words = shlex.shlex(commented[0] if commented else text, posix=True)
-    words.commenters = ""  # it would also cut run#1 short
-    words.whitespace_split = True
-    words.escape = ""  # a label keeps its backslashes
     try:
-        return Flags(**vars(PARSER.parse_args(list(words))))
+        return Flags(**vars(PARSER.parse_args(words(text))))
     except (UsageError, ValueError) as error:
         raise UsageError(
             f"{error}. The flags are -o, -v NAME, -q, --label TEXT and --lines; "

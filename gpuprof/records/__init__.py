@@ -2,6 +2,7 @@
 
 from gpuprof.records.device import Device, Devices
 from gpuprof.records.file import load
+from gpuprof.records.preview import Preview
 from gpuprof.records.timing import Checkpoint, DeviceTiming, MemoryChange, Section, Spread, Timing
 
 __all__ = [
@@ -10,6 +11,7 @@ __all__ = [
     "DeviceTiming",
     "Devices",
     "MemoryChange",
+    "Preview",
     "Section",
     "Spread",
     "Timing",

@@ -10,6 +10,8 @@ import json
 import os
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, ClassVar
 
@@ -42,22 +44,28 @@ class Saveable:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the record, whole or not at all: `timing.save("run.gpuprof")`."""
-        target = Path(path).expanduser().resolve()
         document = {"version": VERSION, "kind": self._kind, "record": self.to_dict()}
-        draft = target.parent / f".gpuprof-{os.urandom(6).hex()}.tmp"
-        try:
-            with draft.open("xb") as file:
-                with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
-                    archive.writestr(MEMBER, json.dumps(document))
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(target)
-        except OSError as error:
-            # The user has never heard of the draft, so name their path.
-            raise OSError(error.errno, error.strerror, os.fspath(path)) from None
-        finally:
-            if draft.exists():
-                draft.unlink()
+        with replacing(path) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr(MEMBER, json.dumps(document))
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` only once it is whole."""
+    target = Path(path).expanduser().resolve()
+    draft = target.parent / f".gpuprof-{os.urandom(6).hex()}.tmp"
+    try:
+        with draft.open("xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        # The user has never heard of the draft, so name their path.
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+    finally:
+        if draft.exists():
+            draft.unlink()
 
 
 def load(path: str | os.PathLike[str]) -> Any:

@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+    from numpy.typing import NDArray
 
+    from gpuprof.records.preview import Preview
     from gpuprof.records.timing import Timing
 
 
@@ -37,3 +39,15 @@ def frame(timing: Timing) -> Any:
     from gpuprof.render.frame import to_frame
 
     return to_frame(timing)
+
+
+def image(preview: Preview) -> NDArray[Any]:
+    from gpuprof.render.images import to_rgb
+
+    return to_rgb(preview)
+
+
+def png(preview: Preview) -> bytes:
+    from gpuprof.render.images import to_png
+
+    return to_png(preview)

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import functools
+from typing import Any
 
 import jinja2
 from markupsafe import Markup
 
-from gpuprof.records import Device, Devices, Timing
+from gpuprof.records import Device, Devices, Preview, Timing
 from gpuprof.render import palette
 from gpuprof.render.devices import listing
 from gpuprof.render.names import shorten
+from gpuprof.render.preview import caption
 from gpuprof.render.timing import report
 
 _templates = jinja2.Environment(
@@ -25,7 +27,7 @@ _templates.filters["shorten"] = shorten
 
 
 @functools.cache
-def _style() -> Markup:
+def style() -> Markup:
     return Markup(" ".join(_templates.get_template("style.css").render(palette=palette).split()))
 
 
@@ -36,9 +38,37 @@ def to_html(record: object) -> str:
 
 @to_html.register
 def _timing(timing: Timing) -> str:
-    return _templates.get_template("timing.html").render(style=_style(), report=report(timing))
+    return _templates.get_template("timing.html").render(style=style(), report=report(timing))
 
 
 @to_html.register
 def _devices(devices: Device | Devices) -> str:
-    return _templates.get_template("devices.html").render(style=_style(), listing=listing(devices))
+    return _templates.get_template("devices.html").render(style=style(), listing=listing(devices))
+
+
+@to_html.register
+def _preview(preview: Preview) -> str:
+    from gpuprof.render import images  # NumPy and Pillow would slow a timing's first report
+
+    head, foot = caption_html(preview)
+    height, width = images.shown_size(preview)
+    return _templates.get_template("preview.html").render(
+        style=style(),
+        head=head,
+        foot=foot,
+        source=images.data_url(preview.to_png()),
+        title=caption(preview).title,
+        is_line=preview._plan.is_line,
+        height=height,
+        width=width,
+    )
+
+
+def caption_html(preview: Preview) -> tuple[str, str]:
+    """What stands above the picture, and what stands below it."""
+    from gpuprof.render import images
+
+    macros: Any = _templates.get_template("caption.html").module
+    shown = caption(preview)
+    bar = images.colour_bar(preview._colours.tobytes()) if shown.scale else None
+    return macros.head(shown), macros.foot(shown, bar, images.legend(preview))

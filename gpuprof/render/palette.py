@@ -3,3 +3,8 @@
 GPU = "#0072b2"
 HOST = "#e69f00"
 REST = "#9e9e9e"
+
+# For values that no colour map holds. They are brighter than any usual one, so they stand out.
+NAN = "#ff00ff"
+PLUS_INFINITY = "#ff3c00"
+MINUS_INFINITY = "#00e5ff"

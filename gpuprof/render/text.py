@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from functools import singledispatch
 
-from gpuprof.records import Device, Devices, Timing
+from gpuprof.records import Device, Devices, Preview, Timing
 from gpuprof.render.devices import listing
 from gpuprof.render.names import shorten
+from gpuprof.render.preview import caption
 from gpuprof.render.timing import report
 
 
@@ -49,6 +50,15 @@ def _devices(devices: Device | Devices) -> str:
         heading = f"{card.title} · {card.summary}"
         blocks.append("\n".join([heading, *_align(table, left={0, 1}), *card.notes]))
     return "\n\n".join(blocks)
+
+
+@to_text.register
+def _preview(preview: Preview) -> str:
+    shown = caption(preview)
+    figures = [f"{figure.name} {figure.value}" for figure in shown.figures]
+    headline = " · ".join([shown.title, *figures, shown.device])
+    first = f"{shown.label}: {headline}" if shown.label else headline
+    return "\n".join([first, shown.method, *shown.notes])
 
 
 def _align(table: list[list[str]], left: set[int]) -> list[str]:

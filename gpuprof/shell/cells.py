@@ -10,14 +10,13 @@ from __future__ import annotations
 
 import ast
 import inspect
-import sys
-import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from IPython.core.error import UsageError
 
 from gpuprof.shell import rewrite
+from gpuprof.shell.output import callers
 from gpuprof.shell.regions import Magic, Regions
 from gpuprof.shell.rewrite import Keep
 
@@ -44,7 +43,7 @@ class Cells:
 
     def _before_cell(self, info: object) -> None:
         """An interrupt at the wrong instant can skip a region's end."""
-        if self._regions.stack and "run_code" not in _callers():
+        if self._regions.stack and "run_code" not in callers():
             self._regions.discard()
 
     def _inline(self, lines: list[str]) -> list[str]:
@@ -109,14 +108,10 @@ class Cells:
         return self._regions.value()
 
 
-def _callers() -> Iterator[str]:
-    return (frame.f_code.co_name for frame, _ in traceback.walk_stack(sys._getframe()))
-
-
 def _inside_a_magic() -> bool:
     """Magics such as %%prun transform their body, but may never show it to AST transformers."""
     runners = (
-        name for name in _callers() if name in ("run_cell", "run_cell_magic", "run_line_magic")
+        name for name in callers() if name in ("run_cell", "run_cell_magic", "run_line_magic")
     )
     return next(runners, "run_cell") != "run_cell"
 

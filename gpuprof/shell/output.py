@@ -2,18 +2,64 @@
 
 from __future__ import annotations
 
+import sys
+import traceback
+import weakref
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gpuprof.records.views import Shown
 
+_shown_in: weakref.WeakKeyDictionary[Any, weakref.ref[Any]] = weakref.WeakKeyDictionary()
+
+
+def current_shell() -> Any:
+    """None outside IPython, which is then left unimported."""
+    return getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+
+
+def callers() -> Iterator[str]:
+    return (frame.f_code.co_name for frame, _ in traceback.walk_stack(sys._getframe()))
+
+
+def bundle(shell: Any, record: Shown) -> dict[str, Any]:
+    """Like `display`'s, without the time that it spends trying a dozen formatters."""
+    data = {"text/plain": repr(record)}
+    if "text/html" in shell.display_formatter.active_types:
+        data["text/html"] = record._repr_html_()
+    return data
+
 
 def show(shell: Any, record: Shown) -> None:
-    """Like `display`, without the time that it spends trying a dozen formatters."""
-    bundle = {"text/plain": repr(record)}
-    if "text/html" in shell.display_formatter.active_types:
-        bundle["text/html"] = record._repr_html_()
-    shell.display_pub.publish(data=bundle, metadata={})
+    shell.display_pub.publish(data=bundle(shell, record), metadata={})
+
+
+def show_once(record: Shown) -> None:
+    """Show a record now, and not again if it turns out to be this cell's value."""
+    if (shell := current_shell()) is None:
+        print(record)
+        return
+    show(shell, record)
+    remember_shown(shell, record)
+    shell.display_formatter.ipython_display_formatter.for_type(type(record), _skip_repeat)
+
+
+def remember_shown(shell: Any, thing: object) -> None:
+    if (execution := shell.displayhook.exec_result) is not None:
+        _shown_in[thing] = weakref.ref(execution)
+
+
+def is_repeat(thing: object) -> bool:
+    """Whether it is being displayed as the value of a cell that has already shown it."""
+    execution = current_shell().displayhook.exec_result
+    in_this_cell = thing in _shown_in and _shown_in[thing]() is execution
+    return in_this_cell and "compute_format_data" in callers()
+
+
+def _skip_repeat(record: object) -> None:
+    if not is_repeat(record):
+        raise NotImplementedError  # which tells IPython to display it as usual
 
 
 def will_display(shell: Any, magic: str) -> bool:

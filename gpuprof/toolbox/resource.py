@@ -79,6 +79,12 @@ class Resource(ABC):
         self._context.check_alive()
         return held
 
+    def _twin(self) -> Self:
+        """Another name for the same memory, which this one's `free` leaves alone."""
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__)
+        return twin
+
     def _used_on(self, stream: Any) -> None:
         # A bare handle may be destroyed behind our back, while an object keeps its stream alive.
         is_bare = isinstance(stream, int) or hasattr(stream, "getPtr")

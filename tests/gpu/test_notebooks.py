@@ -33,3 +33,8 @@ def test_four_frameworks_agree_with_a_synchronised_wall_clock(run):
     for module in ("torchvision", "cupy", "numba.cuda", "jax"):
         pytest.importorskip(module)
     assert all_text(run("frameworks.ipynb")).count(", wall clock ") == 4  # each asserts its match
+
+
+@pytest.mark.parametrize("name", ["life", "corners", "decoder"])
+def test_a_worked_example_matches_numpy(run, name):
+    assert "matches NumPy" in all_text(run(f"{name}.ipynb"))  # which it asserts first

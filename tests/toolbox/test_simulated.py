@@ -5,11 +5,14 @@ import pytest
 
 import gpuprof
 from gpuprof.backend.system import Libraries, System
+from gpuprof.frameworks import elements
+from gpuprof.measure import scan
 from gpuprof.toolbox import compiler
 from gpuprof.toolbox.arguments import Parameter
 from tests.contract.test_kernels import SOURCE
 from tests.fakes.driver import Card
 from tests.fakes.gpu import absent
+from tests.pictures import look
 
 
 @pytest.mark.parametrize(
@@ -74,3 +77,18 @@ def test_the_real_nvrtc_tells_each_parameters_type(standard):
         *("pointer to float64", "int8", "uint64", "struct of 16 bytes"),
         *("bool", "float64", "pointer"),
     ]
+
+
+def test_the_real_nvrtc_compiles_the_previews_kernel_without_a_warning():
+    if isinstance(nvrtc := System(Libraries()).nvrtc, str):
+        pytest.skip(nvrtc)
+    for dtype in ("bool", "int64", "uint64", "float16", "float64", "complex32", "float8_e5m2"):
+        source = scan.source_for(elements.named(dtype))
+        assert compiler._compile(nvrtc, source, (7, 5), [scan.KERNEL], []).log == ""
+
+
+def test_a_preview_counts_the_bytes_that_were_copied_and_works_on_a_full_card(gpu):
+    x = gpuprof.to_device(np.eye(100, dtype="f4"))
+    assert look(x, size=10).copied_bytes == gpu.api.downloaded_bytes
+    gpu.allocate(gpu.free_bytes())
+    assert look(x, size=10).mean == 0.01

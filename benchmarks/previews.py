@@ -1,0 +1,87 @@
+"""`show` beside a copy and imshow, and its reduction beside the card's own copy."""
+
+from __future__ import annotations
+
+import io
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from matplotlib.figure import Figure
+
+import gpuprof
+from benchmarks import table
+
+SIDE = 8192
+BIG = 1 << 32  # bytes
+
+
+def wall_ms(work: Callable[[], Any], repeats: int) -> float:
+    laps = []
+    for _ in range(repeats):
+        torch.cuda.synchronize()
+        began = time.perf_counter()
+        work()
+        torch.cuda.synchronize()
+        laps.append((time.perf_counter() - began) * 1e3)
+    return statistics.median(laps)
+
+
+def with_imshow(x: torch.Tensor) -> None:
+    figure = Figure()
+    figure.subplots().imshow(x.cpu())
+    figure.savefig(io.BytesIO(), format="png")
+
+
+def to_png() -> None:
+    x = torch.randn(SIDE, SIDE, device="cuda")
+
+    def with_show() -> None:
+        gpuprof.show(x, display=False)._repr_html_()  # which holds the PNG
+
+    with_imshow(x[:64, :64])
+    first_ms, peer_ms = wall_ms(with_show, 1), wall_ms(lambda: with_imshow(x), 3)
+    ours_ms, copied = wall_ms(with_show, 21), gpuprof.show(x, display=False).copied_bytes
+    speed_up = f"{peer_ms / ours_ms:.0f}× (100: {table.verdict(peer_ms >= 100 * ours_ms)})"
+    rows = [
+        ["`.cpu()`, `imshow` and `savefig`", f"{peer_ms:.1f}", "", f"{x.nbytes / 1e6:.1f}"],
+        [
+            "`show`",
+            f"{ours_ms:.1f}",
+            speed_up,
+            f"{copied / 1e6:.1f} ({table.against(copied / 1e6, 4)})",
+        ],
+        ["the first `show` in a process", f"{first_ms:.1f}", "", ""],
+    ]
+    table.show("8192² float32 to a PNG", ["Way", "ms", "Faster", "MB copied"], rows)
+
+
+def bandwidth() -> None:
+    flat = torch.randn(BIG // 4, device="cuda")
+    square, target = flat.view(1 << 15, -1), torch.empty_like(flat)
+    copy_rate = 2 * BIG / wall_ms(lambda: target.copy_(flat), 11) / 1e6
+    arrays = {
+        "32768² float32": square,
+        "the same, transposed": square.T,
+        "the same, as a line": flat,
+        "the same, as 64 channels-last maps": flat.view(1, 4096, 4096, 64).permute(0, 3, 1, 2),
+        "the same, as an RGBA image": flat.view(1 << 14, 1 << 14, 4),
+        "float64": square[: 1 << 14].double(),
+        "bfloat16": torch.cat([square.bfloat16()] * 2),
+        "uint8": square.view(torch.uint8),
+    }
+    rows = [["torch's `copy_`, counting bytes read and written", f"{copy_rate:,.0f}", "", ""]]
+    for name, x in arrays.items():
+        gpuprof.show(x, display=False)
+        rate = BIG / wall_ms(lambda x=x: gpuprof.show(x, display=False), 11) / 1e6
+        met = table.verdict(rate >= copy_rate / 2)
+        rows.append([name, f"{rate:,.0f}", f"{rate / copy_rate:.2f}", met])
+    table.show("Reducing 4 GiB, on the wall clock", ["Array", "GB/s", "Share", "Half"], rows)
+
+
+def main() -> None:
+    to_png()
+    bandwidth()
+    torch.cuda.empty_cache()

@@ -1,0 +1,108 @@
+"""What a viewer costs a loop in a real Jupyter kernel, and the frames that reach the client."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from pathlib import Path
+from typing import Any
+
+from jupyter_client.manager import start_new_kernel
+
+from benchmarks import table
+
+ROUNDS = 5
+
+# Noise that changes at each step, which is the hardest picture to compress.
+SETUP = """
+import io, time, torch, gpuprof
+from IPython.display import Image
+from matplotlib.figure import Figure
+from notebooks.spin import Spinner
+spin, x, tiny = Spinner(), torch.rand(2048, 2048, device="cuda"), torch.zeros(1, device="cuda")
+
+def queued(ms=1):
+    x.uniform_(), spin(ms)
+
+def waiting(ms=1):
+    queued(ms), torch.cuda.synchronize()
+
+def launching():
+    x.uniform_()
+    for _ in range(LAUNCHES):
+        tiny.add_(1)
+
+def loop(step, update, steps):
+    torch.cuda.synchronize()
+    began = time.perf_counter()
+    for _ in range(steps):
+        step()
+        update(x)
+    torch.cuda.synchronize()
+    print(time.perf_counter() - began)
+
+def imshow_20_times_a_second():
+    handle, due = display(display_id=True), 0
+    def update(x):
+        nonlocal due
+        if time.perf_counter() > due:
+            figure, png = Figure(), io.BytesIO()
+            figure.subplots().imshow(x.cpu())
+            figure.savefig(png, format="png")
+            handle.update(Image(png.getvalue()))
+            due = time.perf_counter() + 0.05
+    return update
+
+began = time.perf_counter()
+for _ in range(20_000):
+    tiny.add_(1)
+LAUNCHES = round(20 / (time.perf_counter() - began))
+gpuprof.Viewer(x)
+"""
+VIEWER = "gpuprof.Viewer().update"
+CASES = {
+    "1 ms on the GPU, waited for": ("waiting", 1500, VIEWER),
+    "1 ms on the GPU, never waited for": ("queued", 1500, VIEWER),
+    "1 ms of tiny launches": ("launching", 1500, VIEWER),
+    "0.1 ms on the GPU, waited for": ("lambda: waiting(0.07)", 15_000, VIEWER),
+    "the first, with imshow for the viewer": ("waiting", 200, "imshow_20_times_a_second()"),
+}
+
+
+def main() -> None:
+    manager, client = start_new_kernel(cwd=str(Path(__file__).parents[1]))
+
+    def run(code: str) -> tuple[float, list[float]]:
+        """The loop's seconds, and when each frame arrived."""
+        printed, arrivals = [], []
+
+        def receive(message: dict[str, Any]) -> None:
+            if message["content"].get("name") == "stdout":
+                printed.append(message["content"]["text"])
+            elif message["buffers"] or "image/png" in message["content"].get("data", {}):
+                arrivals.append(time.perf_counter())
+
+        reply = client.execute_interactive(code, output_hook=receive, timeout=300)
+        assert reply["content"]["status"] == "ok", reply["content"]
+        return float("".join(printed) or 0), arrivals
+
+    def measure(step: str, steps: int, update: str) -> list[float]:
+        alone_s, _ = run(f"loop({step}, id, {steps})")
+        shown_s, arrivals = run(f"loop({step}, {update}, {steps})")
+        gap_s = max(map(float.__sub__, arrivals[1:], arrivals), default=shown_s)
+        return [alone_s / steps * 1e3, shown_s / alone_s - 1, len(arrivals) / shown_s, gap_s * 1e3]
+
+    rows = []
+    try:
+        run(SETUP)
+        for name, case in CASES.items():
+            rounds = list(zip(*(measure(*case) for _ in range(ROUNDS)), strict=True))
+            step_ms, slower, fps, gap_ms = map(statistics.median, rounds)
+            spread = f"{slower:+.1%} ({min(rounds[1]):+.1%} to {max(rounds[1]):+.1%})"
+            met = table.verdict(slower <= 0.03 and fps >= 15) if name.startswith("1 ms") else ""
+            rows.append([name, f"{step_ms:.2f}", spread, f"{fps:.1f}", f"{gap_ms:.0f}", met])
+    finally:
+        client.stop_channels()
+        manager.shutdown_kernel(now=True)
+    header = ["Step", "ms", "Slower", "Frames a second", "Longest gap, ms", "3% and 15"]
+    table.show("A viewer of 2048² float32, updated at every step", header, rows)

@@ -1,0 +1,238 @@
+"""Turns a loop's many arrays into a few previews, at little cost to the loop.
+
+When a frame is due, the loop's own thread queues its reduction behind the work that made the array,
+so the next step cannot tear it. A second thread waits for the result and delivers it.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from gpuprof.analysis import scale
+from gpuprof.analysis.blocks import Reduced
+from gpuprof.analysis.scale import Range
+from gpuprof.backend.driver import IMPLICIT_STREAMS
+from gpuprof.backend.system import system
+from gpuprof.frameworks import cupy, elements, jax, streams
+from gpuprof.frameworks.view import View
+from gpuprof.measure import subject as subjects
+from gpuprof.measure.options import Options
+from gpuprof.measure.pacer import FIRST_BATCH, Pacer, Signal
+from gpuprof.measure.preview import Look, scratch_in
+from gpuprof.measure.scan import Scan
+from gpuprof.measure.subject import Subject
+from gpuprof.records import Preview
+from gpuprof.toolbox.allocation import Allocation
+from gpuprof.toolbox.context import Context
+from gpuprof.toolbox.resource import Resource
+
+_MOST_IN_FLIGHT = 3
+_LULL_S = 0.1
+_HOST_SHARE = 0.1  # of the loop's time, at most, goes to frames that NumPy reduces
+
+
+class _Slot:
+    """The memory for one frame on its way from the device."""
+
+    def __init__(self, context: Context, scan: Scan) -> None:
+        self.scratch, self.signal = scratch_in(context, scan), Signal(context)
+        self.nbytes = scan.result_bytes
+        self.pinned = Allocation(context, "pinned", self.nbytes, 1)
+
+    def read(self, scan: Scan) -> Reduced:
+        self.signal.wait()
+        byte = elements.named("uint8")
+        view = View(self.pinned.address, (self.nbytes,), (1,), byte, False, self.pinned)
+        return scan.unpack(view.as_numpy())
+
+
+@dataclass
+class _Frame:
+    look: Look
+    source: Any
+    result: Reduced | tuple[Scan, _Slot]
+
+
+class Feed:
+    """`deliver` gets each preview with its array, and `complain` what went wrong with one."""
+
+    def __init__(
+        self,
+        options: Options,
+        fps: float,
+        deliver: Callable[[Preview, Any], None],
+        complain: Callable[[Exception], None],
+    ) -> None:
+        self.zoom: tuple[tuple[int, ...], Any] | None = None  # a shape, and a region of it
+        self._options, self._deliver, self._complain = options, deliver, complain
+        self._interval_ns = round(1e9 / fps)
+        self._now_ns = system().libraries.now_ns
+        self._steady: tuple[tuple[Any, ...], Range] | None = None
+        self._changed = threading.Condition()
+        self._latest: deque[tuple[Any, Any, Any]] = deque(maxlen=1)  # offered, and not yet drawn
+        self._frames: deque[_Frame] = deque()
+        self._thread: threading.Thread | None = None
+        self._rest()
+
+    def _rest(self) -> None:
+        self._due_ns, self._steps, self._batch_end = 0, 0, FIRST_BATCH
+        self._slots: list[_Slot] = []
+        self._pacer: Pacer | None = None
+        self._their_stream: tuple[int, Any] = 0, None
+
+    def offer(self, array: Any, stream: Any) -> None:
+        self._steps += 1
+        if self._steps >= self._batch_end:
+            self._pace(array, stream)
+        if self._now_ns() < self._due_ns or not self._take_now(array, stream):
+            # The twin keeps the last frame's memory through a `free` before the cell's end.
+            twin = array._twin() if isinstance(array, Resource) else array
+            self._latest.append((twin, stream, array))
+
+    def _pace(self, array: Any, stream: Any) -> None:
+        self._batch_end = self._steps + FIRST_BATCH
+        if (pacer := self._pacer) is None:
+            return
+        subject = subjects.of(array, stream)
+        if subject.context is pacer.context and not subject.is_being_captured():
+            self._batch_end = self._steps + pacer.end_batch(subject.view.stream)
+
+    def _take_now(self, array: Any, stream: Any) -> bool:
+        if len(self._frames) >= _MOST_IN_FLIGHT:
+            return False
+        with self._changed:
+            began_ns = self._now_ns()
+            subject = subjects.of(array, stream)
+            look = self._look_at(subject)
+            self._start()
+            if subject.is_being_captured():
+                return False
+            self._latest.clear()
+            on_device = self._take(look, array)
+            if on_device and subject.context:
+                if self._pacer is None or self._pacer.context is not subject.context:
+                    self._pacer = Pacer(subject.context)
+                if subject.view.stream == streams.current_stream():
+                    self._their_stream = subject.view.stream, cupy.current_stream_object()
+            now_ns = self._now_ns()
+            rest_ns = 0 if on_device else round((now_ns - began_ns) / _HOST_SHARE)
+            # Counted from when it was due, so that late steps do not lower the rate.
+            earliest_ns = began_ns + max(self._interval_ns // 2, rest_ns)
+            self._due_ns = max(self._due_ns + self._interval_ns, earliest_ns)
+        return True
+
+    def _look_at(self, subject: Subject) -> Look:
+        zoom, options = self.zoom, self._options
+        if zoom and zoom[0] == subject.view.shape:
+            options = replace(options, region=zoom[1])
+        return Look(subject, options)
+
+    def _take(self, look: Look, source: Any) -> bool:
+        """Whether the device took it on."""
+        frame = _Frame(look, source, self._reduce(look))
+        if isinstance(frame.result, tuple) and jax.is_array(source):
+            # JAX cannot donate an array that is lent out, so it is given back before the next step.
+            frame.result[1].signal.wait()
+            look.let_go()
+        self._frames.append(frame)
+        self._changed.notify()
+        return isinstance(frame.result, tuple)
+
+    def _reduce(self, look: Look) -> Reduced | tuple[Scan, _Slot]:
+        if (context := look.subject.context) is None:
+            return look.reduce_on_host()
+        with context.entered(), context.driver.beside_captures():
+            if (scan := look.scan()) is None:
+                reduced = look.reduce_on_host()
+                look.let_go()
+                return reduced
+            slot = self._slots.pop() if self._slots else None
+            if not slot or slot.nbytes < scan.result_bytes or slot.signal.context is not context:
+                slot = _Slot(context, scan)
+            scan.queue(slot.scratch.address, slot.pinned.address, look.view.stream)
+            slot.signal.record(look.view.stream)
+        return scan, slot
+
+    def _start(self) -> None:
+        if self._thread is None:
+            self._thread = threading.Thread(target=self._run, name="gpuprof viewer", daemon=True)
+            self._thread.start()
+
+    def _run(self) -> None:
+        while self._thread is threading.current_thread() or self._frames:
+            try:
+                self._step()
+            except Exception as error:  # nobody is here to catch it, and the next frame may be fine
+                self._complain(error)
+
+    def _step(self) -> None:
+        with self._changed:
+            if not self._frames:
+                steps = self._steps
+                timed_out = self._thread is not None and not self._changed.wait(_LULL_S)
+                if timed_out and steps == self._steps:
+                    self._catch_up()
+                return
+        try:
+            self._show(self._frames[0])
+        finally:
+            self._frames.popleft()
+
+    def _catch_up(self) -> None:
+        """The loop has paused with its latest array undrawn."""
+        # The loop could donate a JAX array at the very moment that this thread borrowed it.
+        if not self._latest or jax.is_array(self._latest[0][0]):
+            return
+        array, stream, source = self._latest.pop()
+        subject = subjects.of(array, stream)
+        if stream is None and subject.view.stream in IMPLICIT_STREAMS:
+            # A framework's current stream is another on this thread.
+            subject = replace(subject, view=replace(subject.view, stream=self._their_stream[0]))
+        if not subject.is_being_captured():
+            self._take(self._look_at(subject), source)
+        elif not self._latest:
+            self._latest.append((array, stream, source))
+
+    def _show(self, frame: _Frame) -> None:
+        reduced = frame.result
+        if isinstance(reduced, tuple):
+            scan, slot = reduced
+            reduced = slot.read(scan)
+            self._slots.append(slot)
+        self._deliver(self._steadied(frame.look, reduced), frame.source)
+
+    def _steadied(self, look: Look, reduced: Reduced) -> Preview:
+        kind, totals = (look.subject.view.shape, look.subject.dtype), reduced.totals
+        ends = self._steady[1] if self._steady and self._steady[0] == kind else None
+        if ends and totals.min is not None:
+            ends = scale.widened(ends, totals.min, totals.max)
+        elif totals.min != totals.max:  # a blank frame says nothing of the scale
+            ends = look.natural_scale(reduced)
+        self._steady = ends and (kind, ends)
+        return look.preview(reduced, ends)
+
+    def draw(self, array: Any, stream: Any = None, source: Any = None) -> None:
+        """One frame, at once and on this thread."""
+        look = self._look_at(subjects.of(array, stream))
+        preview = self._steadied(look, look.reduce())
+        self._deliver(preview, array if source is None else source)
+
+    def finish(self) -> None:
+        """Deliver what is on its way, and then the latest array. Nothing is held afterwards."""
+        with self._changed:
+            thread, self._thread = self._thread, None
+            self._changed.notify()
+        try:
+            if thread:
+                thread.join()
+            if self._latest:
+                self.draw(*self._latest.pop())
+        except Exception as error:  # the cell is over, and its viewer is where to say so
+            self._complain(error)
+        finally:
+            self._latest.clear()
+            self._rest()

@@ -1,0 +1,54 @@
+"""Keeps a loop that feeds a viewer from running far ahead of the GPU.
+
+A loop that never waits can queue a second of work in a few milliseconds. Frames are chosen by the
+host's clock, so nearly all of that second would have none.
+"""
+
+from __future__ import annotations
+
+from gpuprof.backend.protocols import Handle
+from gpuprof.toolbox.context import Context
+
+_BATCH_NS = 12_000_000
+FIRST_BATCH = 16
+
+
+class Signal:
+    """Marks a place in a stream, for a thread to wait for."""
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        with context.entered():
+            self._event: Handle = context.driver.create_signal()
+        context.release_with(self, context.driver.destroy_event, self._event)
+
+    def record(self, stream: int) -> None:
+        with self.context.entered():
+            self.context.driver.record(self._event, stream)
+
+    def wait(self) -> None:
+        with self.context.entered():
+            self.context.driver.wait_for_event(self._event)
+
+
+class Pacer:
+    """After each batch of steps it waits for the batch before, so the GPU always has work."""
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self._signal = Signal(context)
+        self._batches = FIRST_BATCH, FIRST_BATCH
+        self._last_ns: int | None = None
+
+    def end_batch(self, stream: int) -> int:
+        """Returns the number of steps in the next one."""
+        self._signal.wait()
+        self._signal.record(stream)
+        now_ns, (earlier, latest) = self.context.machine.libraries.now_ns(), self._batches
+        steps = latest
+        if self._last_ns is not None:
+            # The time is the earlier batch's if the wait was real, and otherwise the latest's.
+            fitting = min(earlier, latest) * _BATCH_NS // max(now_ns - self._last_ns, 1)
+            steps = min(max(fitting, 1), 2 * latest)
+        self._last_ns, self._batches = now_ns, (latest, steps)
+        return steps

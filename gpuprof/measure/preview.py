@@ -1,0 +1,164 @@
+"""Looks at an array: on the device where it can, and with NumPy where it cannot."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gpuprof.analysis import blocks, layout, scale
+from gpuprof.analysis.blocks import Reduced
+from gpuprof.analysis.scale import Range
+from gpuprof.errors import CompileError, CudaError
+from gpuprof.measure import subject as subjects
+from gpuprof.measure.options import REDUCTIONS, Options, colours
+from gpuprof.measure.scan import Scan
+from gpuprof.measure.subject import Subject
+from gpuprof.records import Preview
+from gpuprof.toolbox import copies
+from gpuprof.toolbox.allocation import OUT_OF_MEMORY, Allocation
+from gpuprof.toolbox.context import Context
+
+MAX_FULL_SIZE_PIXELS = 1 << 29
+
+
+class Look:
+    """One look at one array. It holds the array's memory, which its `Preview` does not."""
+
+    def __init__(self, subject: Subject, options: Options, full_size: bool = False) -> None:
+        self.subject, self.options = subject, options
+        size = None if full_size else options.size
+        self.plan = plan = layout.plan(subject.view.shape, options.layout, options.region, size)
+        self.view = subject.view.arranged(plan.axes).window(plan.starts, plan.extents)
+        # A line is drawn inside the band from its least values to its greatest.
+        self._reductions = REDUCTIONS if plan.is_line else (options.reduce,)
+        self._copied_bytes, self._notes = subject.copied_bytes, list(subject.notes)
+
+    def scan(self) -> Scan | None:
+        """None where the array is NumPy's to reduce."""
+        context = self.subject.context
+        if context is None or not self.view.on_device:
+            return None
+        if isinstance(nvrtc := context.machine.nvrtc, str):
+            obstacle = nvrtc
+        elif not self.view.is_aligned():
+            obstacle = "its elements are not aligned in memory."
+        else:
+            try:
+                scan = Scan(context, self.view, self.plan.block, self._reductions)
+            except (CompileError, CudaError) as error:
+                if getattr(error, "needs_restart", False):
+                    raise
+                obstacle = "gpuprof's kernel could not be loaded. " + " ".join(str(error).split())
+            else:
+                self._copied_bytes += scan.result_bytes
+                return scan
+        self._notes.append(f"Copied to the host and reduced with NumPy: {obstacle:.400}")
+        return None
+
+    def reduce(self) -> Reduced:
+        """Waits for the array, and then for the result."""
+        self.subject.wait()
+        context, scan = self.subject.context, self.scan()
+        if context is None or scan is None:
+            return self.reduce_on_host()
+        scratch, result = scratch_in(context, scan), np.empty(scan.result_bytes, np.uint8)
+        scan.queue(scratch.address, result.ctypes.data, 0)
+        with context.entered():
+            context.driver.wait_for_stream(0)
+        return scan.unpack(result)
+
+    def reduce_on_host(self) -> Reduced:
+        view, context = self.view, self.subject.context
+        if context and view.on_device:
+            view, nbytes = copies.download(context, view, view.stream)
+            self._copied_bytes += nbytes
+        elif context:
+            with context.entered():
+                context.driver.wait_for_stream(view.stream)
+        return blocks.reduce(
+            view.as_numpy(), view.element.decode, self.plan.block, self._reductions
+        )
+
+    def let_go(self) -> None:
+        """Stop holding the array's memory, once it has been read."""
+        self.view = replace(self.view, owner=None)
+        self.subject = replace(self.subject, view=replace(self.subject.view, owner=None))
+
+    def natural_scale(self, reduced: Reduced) -> Range:
+        lowest, highest, dtype = reduced.totals.min, reduced.totals.max, self.subject.dtype
+        return scale.natural(lowest, highest, dtype, self.plan.channels > 1)
+
+    def preview(self, reduced: Reduced, steady: Range | None = None) -> Preview:
+        options, plan, totals, dtype = self.options, self.plan, reduced.totals, self.subject.dtype
+        ends = steady or self.natural_scale(reduced)
+        vmin, vmax = scale.overridden(ends, options.vmin, options.vmax)
+        values = {name: x.reshape(-1, *x.shape[2:]) for name, x in reduced.values.items()}
+        usual_cmap = "gray" if dtype in ("bool", "uint8") else "viridis"
+        return Preview(
+            label=options.label,
+            shape=self.subject.view.shape,
+            dtype=dtype,
+            device=self.subject.place,
+            min=totals.min,
+            max=totals.max,
+            mean=totals.mean(self.view.size),
+            nan_count=totals.nan_count,
+            inf_count=totals.inf_count,
+            copied_bytes=self._copied_bytes,
+            vmin=vmin,
+            vmax=vmax,
+            reduce=options.reduce,
+            notes=tuple(self._notes),
+            _plan=plan,
+            _values=values,
+            _colours=colours(usual_cmap if options.cmap is None else options.cmap),
+            _opaque_at=_opaque_at(values[options.reduce][..., 3:], dtype),
+        )
+
+
+def scratch_in(context: Context, scan: Scan) -> Allocation:
+    """A full card can still be looked at: the kernel then writes to the host's memory."""
+    try:
+        return Allocation(context, "device", scan.scratch_bytes, 1)
+    except CudaError as error:
+        if error.name != OUT_OF_MEMORY:
+            raise
+        return Allocation(context, "mapped", scan.scratch_bytes, 1)
+
+
+def _opaque_at(alpha: Any, dtype: str) -> float:
+    highest = alpha.max(initial=0, where=np.isfinite(alpha))
+    fulls = (255, 65535) if "int" in dtype else (1, 255)
+    return next((full for full in fulls if highest < full * 1.5), float(highest))
+
+
+def take(array: Any, options: Options) -> Preview:
+    look = Look(subjects.of(array), options)
+    return look.preview(look.reduce())
+
+
+def take_full_size(array: Any, options: Options) -> Preview:
+    look = Look(subjects.of(array), options, full_size=True)
+    if look.plan.is_line:
+        raise ValueError("An image has rows and columns. Reshape the array, or draw it with show.")
+    if (pixels := math.prod(look.plan.pixels)) > MAX_FULL_SIZE_PIXELS:
+        raise ValueError(
+            f"The image would have {pixels:,} pixels, and the limit is {MAX_FULL_SIZE_PIXELS:,}. "
+            "Save it in parts, with region=."
+        )
+    look.subject.wait()
+    return look.preview(look.reduce_on_host())
+
+
+def read_pixel(subject: Subject, axes: Any, index: Any) -> Any:
+    """The exact elements at one tile, row and column, as NumPy scalars."""
+    subject.wait()
+    view = subject.view.arranged(axes)
+    view = view.window((*index, 0), (1, 1, 1, 1, view.shape[4]))
+    if subject.context and view.on_device:
+        view, _ = copies.download(subject.context, view)
+    stored = view.as_numpy().ravel()
+    return list(stored if stored.dtype.name == view.element.name else view.element.decode(stored))

@@ -1,0 +1,135 @@
+"""Previews as PNGs to show, and as image files."""
+
+from __future__ import annotations
+
+import base64
+import functools
+import io
+import struct
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageColor, ImageDraw
+
+from gpuprof.records import Preview
+from gpuprof.render import line, palette, picture
+from gpuprof.render.picture import Pixels
+
+_NAMES = {palette.NAN: "NaN", palette.PLUS_INFINITY: "+inf", palette.MINUS_INFINITY: "−inf"}
+_MOST_RINGS = 32
+_VISIBLE_PIXELS = 4
+
+
+def to_rgb(preview: Preview) -> Pixels:
+    if not preview._plan.is_line:
+        return picture.image(preview)
+    drawn = line.draw(preview)
+    return np.array(Image.alpha_composite(Image.new("RGBA", drawn.size, "white"), drawn))[..., :3]
+
+
+def shown_size(preview: Preview) -> tuple[int, int]:
+    (height, width), (tall, wide) = preview._plan.pixels, picture.magnification(preview._plan)
+    return height * tall, width * wide
+
+
+def to_png(preview: Preview, enlarge: bool = True) -> bytes:
+    """Small pictures are enlarged, since a page without our styles would blur them."""
+    plan = preview._plan
+    if plan.is_line:
+        return _png(line.draw(preview, zoom=2))
+    marks = {c: picture.mosaic(plan, mask, False) for c, mask in picture.marks(preview).items()}
+    image = _indexed(preview, marks) if plan.channels == 1 else None
+    if image is None:
+        image = Image.fromarray(picture.image(preview))
+        if plan.tiles > 1:
+            solid = np.full((plan.tiles, *plan.tile_pixels), 255, np.uint8)
+            image.putalpha(Image.fromarray(picture.mosaic(plan, solid, 0)))
+    magnification = picture.magnification(plan)
+    if min(magnification) < _VISIBLE_PIXELS:
+        _ring(image, marks)
+    if enlarge and max(magnification) > 2:
+        image = image.resize(shown_size(preview)[::-1], Image.Resampling.NEAREST)
+    return _png(image)
+
+
+def _indexed(preview: Preview, marks: dict[str, Any]) -> Image.Image | None:
+    """With a palette, which takes a quarter of the time to compress, if the colours fit in one."""
+    steps, colours = picture.steps(preview), np.full((256, 4), 255, np.uint8)
+    colours[:, :3] = preview._colours
+    spare = [0]
+    if wanted := len(marks) + (preview._plan.tiles > 1):
+        spare = np.flatnonzero(np.bincount(steps.ravel(), minlength=256) == 0).tolist()
+        if len(spare) < wanted:
+            return None
+    indices = picture.mosaic(preview._plan, steps, spare[-1])
+    if preview._plan.tiles > 1:
+        colours[spare.pop()] = 0
+    for (colour, mask), index in zip(marks.items(), spare, strict=False):
+        indices[mask], colours[index] = index, ImageColor.getcolor(colour, "RGBA")
+    image = Image.fromarray(indices)
+    image.putpalette(colours.tobytes(), "RGBA")
+    return image
+
+
+def _ring(image: Image.Image, marks: dict[str, Any]) -> None:
+    """One odd pixel among a quarter of a million is there, but nobody would see it."""
+    pen = ImageDraw.Draw(image)
+    for mask in marks.values():
+        if np.count_nonzero(mask) <= _MOST_RINGS:
+            spots = [
+                (int(x), int(y), image.getpixel((int(x), int(y)))) for y, x in np.argwhere(mask)
+            ]
+            for x, y, ink in spots:
+                pen.ellipse((x - 8, y - 8, x + 8, y + 8), outline=ink, width=2)
+
+
+def _png(image: Image.Image) -> bytes:
+    buffer = io.BytesIO()
+    image.save(buffer, "PNG", compress_level=1)
+    return buffer.getvalue()
+
+
+def data_url(png: bytes) -> str:
+    return f"data:image/png;base64,{base64.b64encode(png).decode()}"
+
+
+@functools.lru_cache(maxsize=32)
+def colour_bar(colours: bytes) -> str:
+    """As large as it is shown, since some pages keep an image's proportions whatever it asks."""
+    strip = Image.frombytes("RGB", (len(colours) // 3, 1), colours)
+    return data_url(_png(strip.resize((160 if strip.width > 1 else 10, 10))))
+
+
+def legend(preview: Preview) -> dict[str, str]:
+    """A swatch for each of NaN and the infinities that the picture holds."""
+    return {_NAMES[c]: colour_bar(bytes(ImageColor.getrgb(c))) for c in picture.marks(preview)}
+
+
+def format_for(path: Any) -> str:
+    extension = Path(path).suffix.lower()
+    name = Image.registered_extensions().get(extension)
+    if name is None or name not in Image.SAVE:
+        problem = f"{extension!r} names no image format" if extension else "it has no extension"
+        raise ValueError(f"Cannot write {str(path)!r}: {problem}. Use .png, .jpg, .tif or .bmp.")
+    return name
+
+
+def to_file(preview: Preview, name: str, grey: bool, alpha: bool) -> bytes:
+    plan = preview._plan
+    if grey:
+        pixels = picture.levels(preview._values[preview.reduce][..., 0], preview.vmin, preview.vmax)
+    else:
+        pixels = picture.tiles(preview)[..., : 4 if alpha else 3]
+    image, buffer = Image.fromarray(picture.mosaic(plan, pixels, 255)), io.BytesIO()
+    if image.mode == "RGBA" and name in ("BMP", "DIB", "GIF", "JPEG", "PPM"):
+        raise ValueError(f"{name} cannot hold alpha. Use .png, .tif or .webp, or leave alpha out.")
+    try:
+        image.save(buffer, name, **{"WEBP": {"lossless": True, "exact": True}}.get(name, {}))
+        # An icon, for one, is scaled without a word.
+        if name in ("ICO", "ICNS") and Image.open(buffer).size != image.size:
+            raise ValueError("it takes only certain sizes")
+    except (OSError, ValueError, struct.error) as error:
+        size = f"{image.height} × {image.width} {image.mode}"
+        raise ValueError(f"{name} cannot hold this {size} image ({error}). Use .png.") from None
+    return buffer.getvalue()

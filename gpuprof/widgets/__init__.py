@@ -1,0 +1,1 @@
+"""Live views, for what a static result cannot show."""
