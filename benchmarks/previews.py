@@ -13,6 +13,9 @@ from matplotlib.figure import Figure
 
 import gpuprof
 from benchmarks import table
+from gpuprof.measure import subject
+from gpuprof.measure.options import Options
+from gpuprof.measure.preview import Look
 
 SIDE = 8192
 BIG = 1 << 32  # bytes
@@ -27,6 +30,25 @@ def wall_ms(work: Callable[[], Any], repeats: int) -> float:
         torch.cuda.synchronize()
         laps.append((time.perf_counter() - began) * 1e3)
     return statistics.median(laps)
+
+
+def gpu_ms(work: Callable[[], Any]) -> float:
+    """Between torch's events, behind a spin that hides the launch."""
+    laps = []
+    for _ in range(11):
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        torch.cuda._sleep(1_000_000)
+        start.record(), work(), end.record(), end.synchronize()
+        laps.append(start.elapsed_time(end))
+    return statistics.median(laps)
+
+
+def reduction_of(x: torch.Tensor) -> Callable[[], None]:
+    """The GPU's part of `show`: the kernel, and the picture's copy to the host."""
+    scan = Look(subject.of(x), Options()).scan()
+    scratch = gpuprof.empty(scan.scratch_bytes, "uint8")
+    result = gpuprof.empty(scan.result_bytes, "uint8", "pinned")
+    return lambda: scan.queue(x.data_ptr(), scratch.address, result.address, 0)
 
 
 def with_imshow(x: torch.Tensor) -> None:
@@ -61,7 +83,7 @@ def to_png() -> None:
 def bandwidth() -> None:
     flat = torch.randn(BIG // 4, device="cuda")
     square, target = flat.view(1 << 15, -1), torch.empty_like(flat)
-    copy_rate = 2 * BIG / wall_ms(lambda: target.copy_(flat), 11) / 1e6
+    copy_rate = 2 * BIG / gpu_ms(lambda: target.copy_(flat)) / 1e6
     arrays = {
         "32768² float32": square,
         "the same, transposed": square.T,
@@ -72,13 +94,13 @@ def bandwidth() -> None:
         "bfloat16": torch.cat([square.bfloat16()] * 2),
         "uint8": square.view(torch.uint8),
     }
-    rows = [["torch's `copy_`, counting bytes read and written", f"{copy_rate:,.0f}", "", ""]]
+    rows = [["torch's `copy_`, counting bytes read and written", f"{copy_rate:,.0f}", "", "", ""]]
     for name, x in arrays.items():
-        gpuprof.show(x, display=False)
-        rate = BIG / wall_ms(lambda x=x: gpuprof.show(x, display=False), 11) / 1e6
+        rate = BIG / gpu_ms(reduction_of(x)) / 1e6
+        whole_ms = wall_ms(lambda x=x: gpuprof.show(x, display=False), 11)
         met = table.verdict(rate >= copy_rate / 2)
-        rows.append([name, f"{rate:,.0f}", f"{rate / copy_rate:.2f}", met])
-    table.show("Reducing 4 GiB, on the wall clock", ["Array", "GB/s", "Share", "Half"], rows)
+        rows.append([name, f"{rate:,.0f}", f"{rate / copy_rate:.2f}", met, f"{whole_ms:.1f}"])
+    table.show("Reducing 4 GiB", ["Array", "GB/s", "Share", "Half", "Whole call, ms"], rows)
 
 
 def main() -> None:

@@ -41,7 +41,7 @@ def loop(step, update, steps):
     torch.cuda.synchronize()
     print(time.perf_counter() - began)
 
-def imshow_20_times_a_second():
+def imshow_16_times_a_second():
     handle, due = display(display_id=True), 0
     def update(x):
         nonlocal due
@@ -50,7 +50,7 @@ def imshow_20_times_a_second():
             figure.subplots().imshow(x.cpu())
             figure.savefig(png, format="png")
             handle.update(Image(png.getvalue()))
-            due = time.perf_counter() + 0.05
+            due = time.perf_counter() + 1 / 16
     return update
 
 began = time.perf_counter()
@@ -65,7 +65,7 @@ CASES = {
     "1 ms on the GPU, never waited for": ("queued", 1500, VIEWER),
     "1 ms of tiny launches": ("launching", 1500, VIEWER),
     "0.1 ms on the GPU, waited for": ("lambda: waiting(0.07)", 15_000, VIEWER),
-    "the first, with imshow for the viewer": ("waiting", 200, "imshow_20_times_a_second()"),
+    "the first, with imshow for the viewer": ("waiting", 100, "imshow_16_times_a_second()"),
 }
 
 

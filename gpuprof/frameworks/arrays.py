@@ -65,6 +65,8 @@ def _of_interface(array: Any, interface: dict[str, Any]) -> View:
         raise TypeError("This device array is big-endian. Convert it to the native byte order.")
     shape = tuple(map(int, interface["shape"]))
     strides = tuple(map(int, interface.get("strides") or dense_strides(shape, dtype.itemsize)))
-    owner = array, cupy.current_stream_object()
+    keeper = (
+        cupy.current_stream_object() if cupy.is_array(array) else getattr(array, "stream", None)
+    )
     address, stream = int(interface["data"][0] or 0), int(interface.get("stream") or 0)
-    return View(address, shape, strides, elements.of_dtype(dtype), True, owner, stream)
+    return View(address, shape, strides, elements.of_dtype(dtype), True, array, stream, keeper)

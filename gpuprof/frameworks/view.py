@@ -21,8 +21,9 @@ class View:
     strides: tuple[int, ...]  # in bytes
     element: Element
     on_device: bool
-    owner: Any = field(repr=False)  # keeps the memory and the stream alive
+    owner: Any = field(repr=False)  # keeps the memory alive
     stream: int = 0  # where its producer's work is queued
+    stream_owner: Any = field(default=None, repr=False)
 
     @property
     def size(self) -> int:

@@ -17,7 +17,7 @@ from gpuprof.analysis.blocks import Reduced
 from gpuprof.analysis.scale import Range
 from gpuprof.backend.driver import IMPLICIT_STREAMS
 from gpuprof.backend.system import system
-from gpuprof.frameworks import cupy, elements, jax, streams
+from gpuprof.frameworks import elements, jax
 from gpuprof.frameworks.view import View
 from gpuprof.measure import subject as subjects
 from gpuprof.measure.options import Options
@@ -47,7 +47,7 @@ class _Slot:
         self.signal.wait()
         byte = elements.named("uint8")
         view = View(self.pinned.address, (self.nbytes,), (1,), byte, False, self.pinned)
-        return scan.unpack(view.as_numpy())
+        return scan.unpack(view.as_numpy().copy())
 
 
 @dataclass
@@ -82,24 +82,15 @@ class Feed:
         self._due_ns, self._steps, self._batch_end = 0, 0, FIRST_BATCH
         self._slots: list[_Slot] = []
         self._pacer: Pacer | None = None
-        self._their_stream: tuple[int, Any] = 0, None
 
     def offer(self, array: Any, stream: Any) -> None:
         self._steps += 1
         if self._steps >= self._batch_end:
-            self._pace(array, stream)
+            self._batch_end += self._pacer.end_batch() if self._pacer else FIRST_BATCH
         if self._now_ns() < self._due_ns or not self._take_now(array, stream):
             # The twin keeps the last frame's memory through a `free` before the cell's end.
             twin = array._twin() if isinstance(array, Resource) else array
             self._latest.append((twin, stream, array))
-
-    def _pace(self, array: Any, stream: Any) -> None:
-        self._batch_end = self._steps + FIRST_BATCH
-        if (pacer := self._pacer) is None:
-            return
-        subject = subjects.of(array, stream)
-        if subject.context is pacer.context and not subject.is_being_captured():
-            self._batch_end = self._steps + pacer.end_batch(subject.view.stream)
 
     def _take_now(self, array: Any, stream: Any) -> bool:
         if len(self._frames) >= _MOST_IN_FLIGHT:
@@ -116,8 +107,7 @@ class Feed:
             if on_device and subject.context:
                 if self._pacer is None or self._pacer.context is not subject.context:
                     self._pacer = Pacer(subject.context)
-                if subject.view.stream == streams.current_stream():
-                    self._their_stream = subject.view.stream, cupy.current_stream_object()
+                self._pacer.stream = subject.view.stream, subject.view.stream_owner
             now_ns = self._now_ns()
             rest_ns = 0 if on_device else round((now_ns - began_ns) / _HOST_SHARE)
             # Counted from when it was due, so that late steps do not lower the rate.
@@ -153,7 +143,9 @@ class Feed:
             slot = self._slots.pop() if self._slots else None
             if not slot or slot.nbytes < scan.result_bytes or slot.signal.context is not context:
                 slot = _Slot(context, scan)
-            scan.queue(slot.scratch.address, slot.pinned.address, look.view.stream)
+            scan.queue(
+                look.view.address, slot.scratch.address, slot.pinned.address, look.view.stream
+            )
             slot.signal.record(look.view.stream)
         return scan, slot
 
@@ -189,9 +181,9 @@ class Feed:
             return
         array, stream, source = self._latest.pop()
         subject = subjects.of(array, stream)
-        if stream is None and subject.view.stream in IMPLICIT_STREAMS:
-            # A framework's current stream is another on this thread.
-            subject = replace(subject, view=replace(subject.view, stream=self._their_stream[0]))
+        pacer = self._pacer
+        if pacer and pacer.context is subject.context and subject.view.stream in IMPLICIT_STREAMS:
+            subject = subject.on_stream(*pacer.stream)  # a framework's current one is per thread
         if not subject.is_being_captured():
             self._take(self._look_at(subject), source)
         elif not self._latest:

@@ -6,10 +6,12 @@ host's clock, so nearly all of that second would have none.
 
 from __future__ import annotations
 
+from typing import Any
+
 from gpuprof.backend.protocols import Handle
 from gpuprof.toolbox.context import Context
 
-_BATCH_NS = 12_000_000
+_BATCH_NS = 20_000_000
 FIRST_BATCH = 16
 
 
@@ -19,16 +21,16 @@ class Signal:
     def __init__(self, context: Context) -> None:
         self.context = context
         with context.entered():
-            self._event: Handle = context.driver.create_signal()
-        context.release_with(self, context.driver.destroy_event, self._event)
+            self.event: Handle = context.driver.create_signal()
+        context.release_with(self, context.driver.destroy_event, self.event)
 
     def record(self, stream: int) -> None:
         with self.context.entered():
-            self.context.driver.record(self._event, stream)
+            self.context.driver.record(self.event, stream)
 
     def wait(self) -> None:
         with self.context.entered():
-            self.context.driver.wait_for_event(self._event)
+            self.context.driver.wait_for_event(self.event)
 
 
 class Pacer:
@@ -36,14 +38,19 @@ class Pacer:
 
     def __init__(self, context: Context) -> None:
         self.context = context
+        self.stream: tuple[int, Any] = 0, None  # the latest frame's, and what keeps it alive
         self._signal = Signal(context)
         self._batches = FIRST_BATCH, FIRST_BATCH
         self._last_ns: int | None = None
 
-    def end_batch(self, stream: int) -> int:
+    def end_batch(self) -> int:
         """Returns the number of steps in the next one."""
-        self._signal.wait()
-        self._signal.record(stream)
+        driver, stream, event = self.context.driver, self.stream[0], self._signal.event
+        with self.context.entered():
+            if driver.is_capturing(stream):
+                return FIRST_BATCH
+            driver.wait_for_event(event)
+            driver.record(event, stream)
         now_ns, (earlier, latest) = self.context.machine.libraries.now_ns(), self._batches
         steps = latest
         if self._last_ns is not None:

@@ -14,7 +14,7 @@ from gpuprof.analysis.scale import Range
 from gpuprof.errors import CompileError, CudaError
 from gpuprof.measure import subject as subjects
 from gpuprof.measure.options import REDUCTIONS, Options, colours
-from gpuprof.measure.scan import Scan
+from gpuprof.measure.scan import Scan, scan_for
 from gpuprof.measure.subject import Subject
 from gpuprof.records import Preview
 from gpuprof.toolbox import copies
@@ -47,7 +47,7 @@ class Look:
             obstacle = "its elements are not aligned in memory."
         else:
             try:
-                scan = Scan(context, self.view, self.plan.block, self._reductions)
+                scan = scan_for(context, self.view, self.plan.block, self._reductions)
             except (CompileError, CudaError) as error:
                 if getattr(error, "needs_restart", False):
                     raise
@@ -65,7 +65,7 @@ class Look:
         if context is None or scan is None:
             return self.reduce_on_host()
         scratch, result = scratch_in(context, scan), np.empty(scan.result_bytes, np.uint8)
-        scan.queue(scratch.address, result.ctypes.data, 0)
+        scan.queue(self.view.address, scratch.address, result.ctypes.data, 0)
         with context.entered():
             context.driver.wait_for_stream(0)
         return scan.unpack(result)
@@ -115,7 +115,6 @@ class Look:
             _plan=plan,
             _values=values,
             _colours=colours(usual_cmap if options.cmap is None else options.cmap),
-            _opaque_at=_opaque_at(values[options.reduce][..., 3:], dtype),
         )
 
 
@@ -127,12 +126,6 @@ def scratch_in(context: Context, scan: Scan) -> Allocation:
         if error.name != OUT_OF_MEMORY:
             raise
         return Allocation(context, "mapped", scan.scratch_bytes, 1)
-
-
-def _opaque_at(alpha: Any, dtype: str) -> float:
-    highest = alpha.max(initial=0, where=np.isfinite(alpha))
-    fulls = (255, 65535) if "int" in dtype else (1, 255)
-    return next((full for full in fulls if highest < full * 1.5), float(highest))
 
 
 def take(array: Any, options: Options) -> Preview:

@@ -24,7 +24,8 @@ from gpuprof.toolbox.context import Context
 KERNEL = "gpuprof_scan"
 
 _THREADS = 256
-_BLOCKS_PER_MULTIPROCESSOR = 16
+_WAVES = 4
+_BLOCKS_PER_MULTIPROCESSOR = 4 * _WAVES
 _LEAST_PER_THREAD = 64
 _TABLE_BYTES = 256 * 4
 _C_TYPES = {
@@ -41,6 +42,12 @@ _DECODERS = {
     **dict.fromkeys(elements.FLOAT8, "table[*x]"),
 }
 _MERGES: dict[str, Any] = {"mean": np.sum, "min": np.min, "max": np.max}
+
+
+class _Form(NamedTuple):
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    element: Element
 
 
 class _Reduced(NamedTuple):
@@ -84,13 +91,20 @@ def source_for(element: Element) -> str:
     return "".join(f"#define {name} {text}\n" for name, text in definitions.items()) + source
 
 
+def scan_for(
+    context: Context, view: View, block: tuple[int, int], reductions: tuple[str, ...]
+) -> Scan:
+    """For a view with the five axes of a `Plan`. A loop's frames share one."""
+    return _scan_for(context, _Form(view.shape, view.strides, view.element), block, reductions)
+
+
 class Scan:
-    """One pass over a view with the five axes of a `Plan`."""
+    """One pass over any array of a given form."""
 
     def __init__(
-        self, context: Context, view: View, block: tuple[int, int], reductions: Sequence[str]
+        self, context: Context, view: _Form, block: tuple[int, int], reductions: Sequence[str]
     ) -> None:
-        self._context, self._base, self._element = context, view.address, view.element
+        self._context, self._element = context, view.element
         self._function = compiler.load(context, source_for(view.element), KERNEL)
         self._reductions = reductions
         self._is_copy = block == (1, 1)
@@ -105,7 +119,7 @@ class Scan:
         self.result_bytes = self._totals_bytes + len(reductions) * self._plane_bytes
         self.scratch_bytes = _TABLE_BYTES + self.result_bytes
 
-    def _share_out(self, view: View, block: tuple[int, int]) -> None:
+    def _share_out(self, view: _Form, block: tuple[int, int]) -> None:
         """Neighbouring threads get neighbouring addresses, whichever axis those lie along."""
 
         def distance(axis: int) -> float:
@@ -127,8 +141,9 @@ class Scan:
 
         # Where the pixels are too few to fill the card, each block is cut into parts.
         most_blocks = self._context.device.multiprocessors * _BLOCKS_PER_MULTIPROCESSOR
+        room = most_blocks * _THREADS // (pixels * self._lanes)
         parts = min(
-            most_blocks * _THREADS // (pixels * self._lanes),
+            room if room > _WAVES else 1,
             width * height // (self._lanes * _LEAST_PER_THREAD),
         )
 
@@ -142,7 +157,7 @@ class Scan:
         self._items = pixels * self._outer.parts * self._inner.parts
         self._blocks = min(most_blocks, -(-self._items * self._lanes // _THREADS))
 
-    def queue(self, scratch: int, result: int, stream: int) -> None:
+    def queue(self, address: int, scratch: int, result: int, stream: int) -> None:
         """Queue the kernel, which writes to `scratch`, and the copy from there to `result`."""
         driver, totals = self._context.driver, scratch + _TABLE_BYTES
         planes = {
@@ -152,7 +167,7 @@ class Scan:
             )
             for i, name in enumerate(self._reductions)
         }
-        job = [self._base, *(planes.get(name, 0) for name in _MERGES), totals, scratch]
+        job = [address, *(planes.get(name, 0) for name in _MERGES), totals, scratch]
         job += [self._items, self._lanes, *sum(self._plain, ()), *self._inner, *self._outer]
         argument = struct.pack(f"<6Q{len(job) - 6}q", *job)
         with self._context.entered():
@@ -164,6 +179,7 @@ class Scan:
             memory.copy(driver, result, totals, self.result_bytes, stream)
 
     def unpack(self, result: NDArray[np.uint8]) -> Reduced:
+        """The pictures may be views of `result`."""
         rows = result[: self._totals_bytes].view(self._totals)
         low, high = rows["low"].min().item(), rows["high"].max().item()
         if low > high:  # no element was finite
@@ -192,4 +208,7 @@ class Scan:
             merged = np.clip(merged, -largest, largest).astype(self._pixel)
             whole = blocks.marked(merged, parts.min((4, 6)), parts.max((4, 6)))
         axes = [self._order.index(axis) for axis in (None, *range(5))]
-        return np.array(whole.transpose(axes)[0], order="C")
+        return np.asarray(whole.transpose(axes)[0])
+
+
+_scan_for = functools.lru_cache(maxsize=16)(Scan)

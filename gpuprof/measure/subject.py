@@ -27,6 +27,9 @@ class Subject:
     copied_bytes: int = 0
     notes: tuple[str, ...] = ()
 
+    def on_stream(self, stream: int, owner: Any) -> Subject:
+        return replace(self, view=replace(self.view, stream=stream, stream_owner=owner))
+
     def is_being_captured(self) -> bool:
         """Work that is added to a graph's capture never runs, and a wait would destroy it."""
         if (context := self.context) is None:
@@ -59,8 +62,10 @@ def of(array: Any, stream: Any = None) -> Subject:
     else:
         subject = _theirs(array)
     if stream is not None:
-        subject = replace(subject, view=replace(subject.view, stream=streams.stream_handle(stream)))
-    return replace(subject, view=_readable(subject.view, array))
+        subject = subject.on_stream(streams.stream_handle(stream), stream)
+    if subject.view.element.name in elements.STORAGE:
+        return subject
+    return replace(subject, view=_converted(subject.view, array))
 
 
 def _ours(array: DeviceArray) -> Subject:
@@ -82,9 +87,7 @@ def _theirs(array: Any) -> Subject:
     return Subject(view, view.element.name, HOST)
 
 
-def _readable(view: View, array: Any) -> View:
-    if view.element.name in elements.STORAGE:
-        return view
+def _converted(view: View, array: Any) -> View:
     dtype = view.element.storage
     # Long doubles, and the packed types of ml_dtypes.
     if not view.on_device and (dtype.kind in "fc" or dtype.type.__module__ == "ml_dtypes"):

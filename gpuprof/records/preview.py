@@ -86,7 +86,6 @@ class Preview(views.Shown):
     # By reduction, an array of (tiles, rows, columns, colours). A line has all three.
     _values: dict[str, NDArray[Any]]
     _colours: NDArray[Any]
-    _opaque_at: float
 
     @property
     def layout(self) -> str:

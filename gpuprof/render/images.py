@@ -10,15 +10,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageColor, ImageDraw
+from PIL import Image, ImageColor
 
 from gpuprof.records import Preview
-from gpuprof.render import line, palette, picture
+from gpuprof.render import line, palette, picture, png
 from gpuprof.render.picture import Pixels
 
 _NAMES = {palette.NAN: "NaN", palette.PLUS_INFINITY: "+inf", palette.MINUS_INFINITY: "−inf"}
 _MOST_RINGS = 32
 _VISIBLE_PIXELS = 4
+_RING = np.argwhere(abs(np.hypot(*np.mgrid[-8:9, -8:9]) - 7.5) < 1) - 8
 
 
 def to_rgb(preview: Preview) -> Pixels:
@@ -37,24 +38,23 @@ def to_png(preview: Preview, enlarge: bool = True) -> bytes:
     """Small pictures are enlarged, since a page without our styles would blur them."""
     plan = preview._plan
     if plan.is_line:
-        return _png(line.draw(preview, zoom=2))
+        return png.encode(np.asarray(line.draw(preview, zoom=2)))
     marks = {c: picture.mosaic(plan, mask, False) for c, mask in picture.marks(preview).items()}
-    image = _indexed(preview, marks) if plan.channels == 1 else None
-    if image is None:
-        image = Image.fromarray(picture.image(preview))
-        if plan.tiles > 1:
-            solid = np.full((plan.tiles, *plan.tile_pixels), 255, np.uint8)
-            image.putalpha(Image.fromarray(picture.mosaic(plan, solid, 0)))
-    magnification = picture.magnification(plan)
-    if min(magnification) < _VISIBLE_PIXELS:
-        _ring(image, marks)
-    if enlarge and max(magnification) > 2:
-        image = image.resize(shown_size(preview)[::-1], Image.Resampling.NEAREST)
-    return _png(image)
+    indexed = _indexed(preview, marks) if plan.channels == 1 else None
+    pixels, colours = indexed or (picture.image(preview), None)
+    if colours is None and plan.tiles > 1:
+        solid = np.full((plan.tiles, *plan.tile_pixels), 255, np.uint8)
+        pixels = np.dstack([pixels, picture.mosaic(plan, solid, 0)])
+    tall, wide = picture.magnification(plan)
+    if min(tall, wide) < _VISIBLE_PIXELS:
+        _ring(pixels, marks)
+    if enlarge and max(tall, wide) > 2:
+        pixels = pixels.repeat(tall, 0).repeat(wide, 1)
+    return png.encode(pixels, colours)
 
 
-def _indexed(preview: Preview, marks: dict[str, Any]) -> Image.Image | None:
-    """With a palette, which takes a quarter of the time to compress, if the colours fit in one."""
+def _indexed(preview: Preview, marks: dict[str, Any]) -> tuple[Pixels, Pixels] | None:
+    """Indices and their colours, which compress in a third of the time, if 256 are enough."""
     steps, colours = picture.steps(preview), np.full((256, 4), 255, np.uint8)
     colours[:, :3] = preview._colours
     spare = [0]
@@ -67,38 +67,28 @@ def _indexed(preview: Preview, marks: dict[str, Any]) -> Image.Image | None:
         colours[spare.pop()] = 0
     for (colour, mask), index in zip(marks.items(), spare, strict=False):
         indices[mask], colours[index] = index, ImageColor.getcolor(colour, "RGBA")
-    image = Image.fromarray(indices)
-    image.putpalette(colours.tobytes(), "RGBA")
-    return image
+    return indices, colours
 
 
-def _ring(image: Image.Image, marks: dict[str, Any]) -> None:
+def _ring(pixels: Pixels, marks: dict[str, Any]) -> None:
     """One odd pixel among a quarter of a million is there, but nobody would see it."""
-    pen = ImageDraw.Draw(image)
     for mask in marks.values():
         if np.count_nonzero(mask) <= _MOST_RINGS:
-            spots = [
-                (int(x), int(y), image.getpixel((int(x), int(y)))) for y, x in np.argwhere(mask)
-            ]
-            for x, y, ink in spots:
-                pen.ellipse((x - 8, y - 8, x + 8, y + 8), outline=ink, width=2)
+            ring = (np.argwhere(mask)[:, None] + _RING).reshape(-1, 2)
+            rows, columns = ring[((ring >= 0) & (ring < mask.shape)).all(1)].T
+            others = ~np.any(list(marks.values()), 0)[rows, columns]
+            pixels[rows[others], columns[others]] = pixels[mask][0]
 
 
-def _png(image: Image.Image) -> bytes:
-    buffer = io.BytesIO()
-    image.save(buffer, "PNG", compress_level=1)
-    return buffer.getvalue()
-
-
-def data_url(png: bytes) -> str:
-    return f"data:image/png;base64,{base64.b64encode(png).decode()}"
+def data_url(contents: bytes) -> str:
+    return f"data:image/png;base64,{base64.b64encode(contents).decode()}"
 
 
 @functools.lru_cache(maxsize=32)
 def colour_bar(colours: bytes) -> str:
     """As large as it is shown, since some pages keep an image's proportions whatever it asks."""
     strip = Image.frombytes("RGB", (len(colours) // 3, 1), colours)
-    return data_url(_png(strip.resize((160 if strip.width > 1 else 10, 10))))
+    return data_url(png.encode(np.asarray(strip.resize((160 if strip.width > 1 else 10, 10)))))
 
 
 def legend(preview: Preview) -> dict[str, str]:

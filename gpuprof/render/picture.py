@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -40,22 +41,40 @@ def scaled(values: NDArray[Any], low: float, high: float, top: float) -> NDArray
         return np.asarray(np.fmin(np.fmax(result, 0, out=result), top, out=result))
 
 
-def levels(values: NDArray[Any], low: float, high: float, nearest: bool = True) -> Pixels:
-    """0 to 255: rounded with halves up, or in 256 equal steps as a colour map has them."""
-    flat, result = values.reshape(-1), np.empty(values.size, np.uint8)
-    for start in range(0, flat.size, _BAND_ELEMENTS):
-        band = slice(start, start + _BAND_ELEMENTS)
-        if nearest:
-            result[band] = scaled(flat[band], low, high, 255) + 0.5
-        else:
-            result[band] = np.minimum(scaled(flat[band], low, high, 256), 255)
-    return result.reshape(values.shape)
+def levels(values: NDArray[Any], low: float, high: float) -> Pixels:
+    """0 to 255, rounded with halves up."""
+    return _by_bands(values, lambda band: scaled(band, low, high, 255) + 0.5)
 
 
 def steps(preview: Preview) -> Pixels:
-    """Each pixel's place in the colour map."""
-    values = preview._values[preview.reduce][..., 0]
-    return levels(values, preview.vmin, preview.vmax, nearest=False)
+    """Each pixel's place among the 256 equal steps of a colour map. A NaN's is arbitrary."""
+    low, high = preview.vmin, preview.vmax
+
+    # Each NumPy call makes a viewer's loop hand over the GIL, so the usual case takes few.
+    def places(band: NDArray[Any]) -> NDArray[Any]:
+        if not 1e-300 < high - low < 1e300:
+            return np.minimum(scaled(band, low, high, 256), 255)
+        result = np.subtract(band, float(low), dtype=np.float64)
+        result *= 256 / (high - low)
+        return np.asarray(result.clip(0, 255, out=result))
+
+    return _by_bands(preview._values[preview.reduce][..., 0], places)
+
+
+def _by_bands(values: NDArray[Any], convert: Callable[[NDArray[Any]], NDArray[Any]]) -> Pixels:
+    """So that a full-size image never has a copy in doubles."""
+    flat, result = values.reshape(-1), np.empty(values.size, np.uint8)
+    with np.errstate(all="ignore"):
+        for start in range(0, flat.size, _BAND_ELEMENTS):
+            band = slice(start, start + _BAND_ELEMENTS)
+            result[band] = convert(flat[band])
+    return result.reshape(values.shape)
+
+
+def _opaque_at(alpha: NDArray[Any], dtype: str) -> float:
+    highest = float(alpha.max(initial=0, where=np.isfinite(alpha)))
+    fulls = (255, 65535) if "int" in dtype else (1, 255)
+    return next((full for full in fulls if highest < full * 1.5), highest)
 
 
 def tiles(preview: Preview) -> Pixels:
@@ -65,7 +84,8 @@ def tiles(preview: Preview) -> Pixels:
         pixels = preview._colours.take(steps(preview), axis=0)
     else:
         pixels = levels(values, preview.vmin, preview.vmax)
-        pixels[..., 3:] = levels(values[..., 3:], 0, preview._opaque_at)
+        if values.shape[-1] == 4:
+            pixels[..., 3] = levels(values[..., 3], 0, _opaque_at(values[..., 3], preview.dtype))
     for colour, mask in marks(preview).items():
         pixels[mask] = ImageColor.getcolor(colour, "RGBA"[: pixels.shape[-1]])
     return pixels

@@ -75,7 +75,7 @@ class DeviceArray(Resource):
         assert isinstance(view, View)
         if (stream := self._stream) is None:
             return view
-        return replace(view, stream=handle_in(self._context, stream), owner=(view.owner, stream))
+        return replace(view, stream=handle_in(self._context, stream), stream_owner=stream)
 
     def fill(self, value: Any, *, stream: Any = None) -> Self:
         """Set every element: `x.fill(0)`."""

@@ -46,12 +46,17 @@ class Viewer(anywidget.AnyWidget):
     # What can be done with the pointer: "" (nothing), "busy", "ready" or "gone".
     _state = traitlets.Unicode().tag(sync=True)
 
+    _live: bool
+    _shows_itself: bool
+    _running: bool
+    _lock: threading.RLock
+
     def __init__(
         self,
         array: Any = None,
         *,
         live: bool = False,
-        fps: float = 20,
+        fps: float = 16,
         vmin: float | None = None,
         vmax: float | None = None,
         cmap: Any = None,

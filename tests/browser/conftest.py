@@ -75,7 +75,7 @@ def lab(browser, server):
             "window.jupyterapp?.shell.currentWidget?.sessionContext?.kernelDisplayStatus == 'idle'"
         )
         page.evaluate("jupyterapp.shell.collapseLeft()")
-        page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells').then(() => null)")
+        page.evaluate("void jupyterapp.commands.execute('notebook:run-all-cells')")
         return page
 
     yield run

@@ -19,7 +19,7 @@ def until(name):
         gpu.sleep(10), time.sleep(0.01)
         yield (step := step + 1)
 """
-expect.set_options(timeout=60_000)
+expect.set_options(timeout=30_000)
 
 
 def colour_at_centre(picture):
@@ -48,10 +48,9 @@ viewer.update(x.fill(-1))"""
     page = lab(notebook(SETUP, loop))
     errors = []
     page.on("pageerror", errors.append)
-    head, seen = page.locator(".gp-viewer .gp-head"), set()
-    while len(seen) < 5:
-        seen.add(text := head.inner_text())
-        expect(head).not_to_have_text(text, use_inner_text=True)
+    least = page.locator(".gp-viewer .gp-figure b").first
+    for _ in range(5):
+        expect(least).not_to_have_text(least.inner_text())
     assert page.locator(".gp-viewer .gp-label").get_attribute("title").startswith("<img")
     assert page.evaluate("window.hacked") is None
 

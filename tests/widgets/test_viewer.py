@@ -35,7 +35,7 @@ def test_of_ten_thousand_updates_a_second_only_those_shown_are_reduced(gpu):
         for step in range(10_000):
             gpu.sleep(0.1)
             viewer.update(x.fill(step))
-    assert gpu.api.calls["cuLaunchKernel"] == len(frames) <= 23
+    assert gpu.api.calls["cuLaunchKernel"] == len(frames) <= 19
     assert viewer.preview.max == 9999
 
 
