@@ -19,7 +19,7 @@ from gpuprof.render.picture import Pixels
 _NAMES = {palette.NAN: "NaN", palette.PLUS_INFINITY: "+inf", palette.MINUS_INFINITY: "−inf"}
 _MOST_RINGS = 32
 _VISIBLE_PIXELS = 4
-_RING = np.argwhere(abs(np.hypot(*np.mgrid[-8:9, -8:9]) - 7.5) < 1) - 8
+_RING_RADIUS = 8
 
 
 def to_rgb(preview: Preview) -> Pixels:
@@ -47,7 +47,7 @@ def to_png(preview: Preview, enlarge: bool = True) -> bytes:
         pixels = np.dstack([pixels, picture.mosaic(plan, solid, 0)])
     tall, wide = picture.magnification(plan)
     if min(tall, wide) < _VISIBLE_PIXELS:
-        _ring(pixels, marks)
+        _ring(pixels, marks, min(tall, wide))
     if enlarge and max(tall, wide) > 2:
         pixels = pixels.repeat(tall, 0).repeat(wide, 1)
     return png.encode(pixels, colours)
@@ -70,11 +70,14 @@ def _indexed(preview: Preview, marks: dict[str, Any]) -> tuple[Pixels, Pixels] |
     return indices, colours
 
 
-def _ring(pixels: Pixels, marks: dict[str, Any]) -> None:
+def _ring(pixels: Pixels, marks: dict[str, Any], magnification: int) -> None:
     """One odd pixel among a quarter of a million is there, but nobody would see it."""
+    radius = -(-_RING_RADIUS // magnification)
     for mask in marks.values():
         if np.count_nonzero(mask) <= _MOST_RINGS:
-            ring = (np.argwhere(mask)[:, None] + _RING).reshape(-1, 2)
+            inside = radius + 0.5 - np.hypot(*np.indices((2 * radius + 1,) * 2) - radius)
+            circle = np.argwhere((inside > 0) & (inside < max(1, 2 / magnification))) - radius
+            ring = (np.argwhere(mask)[:, None] + circle).reshape(-1, 2)
             rows, columns = ring[((ring >= 0) & (ring < mask.shape)).all(1)].T
             others = ~np.any(list(marks.values()), 0)[rows, columns]
             pixels[rows[others], columns[others]] = pixels[mask][0]

@@ -14,7 +14,7 @@ from gpuprof.records.preview import LINE_MARGIN
 from gpuprof.render import palette, picture
 
 # Translucent or middle grey, to suit a light page and a dark one.
-_TEXT, _RULE, _BAND = "#858585", "#80808040", palette.GPU + "55"
+_TEXT, _RULE, _BAND = "#858585", "#80808040", palette.LINE + "55"
 _TOP, _BOTTOM = 8, 22
 _MOST_DOTS = 64
 
@@ -69,10 +69,10 @@ def draw(preview: Preview, zoom: int = 1) -> Image.Image:
         if plan.block[1] > 1 and len(run) > 1:
             edge = [(xs[i], highs[i]) for i in run] + [(xs[i], lows[i]) for i in run[::-1]]
             pen.polygon(edge, _BAND)
-        pen.line([(xs[i], ys[i]) for i in run], palette.GPU, (3 * zoom) // 2)
+        pen.line([(xs[i], ys[i]) for i in run], palette.LINE, (3 * zoom) // 2)
         for i in run if count <= _MOST_DOTS or len(run) == 1 else ():
             dot = 2 * zoom
-            pen.ellipse((xs[i] - dot, ys[i] - dot, xs[i] + dot, ys[i] + dot), palette.GPU)
+            pen.ellipse((xs[i] - dot, ys[i] - dot, xs[i] + dot, ys[i] + dot), palette.LINE)
     for colour, mask in picture.marks(preview).items():
         for x in xs[mask.ravel()]:
             pen.line([(x, top), (x, bottom)], colour, 2 * zoom)

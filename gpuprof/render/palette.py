@@ -3,6 +3,7 @@
 GPU = "#0072b2"
 HOST = "#e69f00"
 REST = "#9e9e9e"
+LINE = "#2490cf"  # an array's values; lighter than GPU, since it is thin and the page may be dark
 
 # For values that no colour map holds. They are brighter than any usual one, so they stand out.
 NAN = "#ff00ff"

@@ -66,7 +66,8 @@ def _title(preview: Preview) -> str:
     for axis, start, extent in zip(plan.axes, plan.starts, plan.extents, strict=True):
         if axis is not None and extent != preview.shape[axis]:
             spans[axis] = f"{start}:{start + extent}"
-    whole = f"{' × '.join(map(str, preview.shape))} {preview.dtype}"
+    lengths = f"({preview.shape[0]},)" if plan.is_line else " × ".join(map(str, preview.shape))
+    whole = f"{lengths} {preview.dtype}"
     return whole if set(spans) == {":"} else f"[{', '.join(spans)}] of {whole}"
 
 
