@@ -26,6 +26,7 @@ from tests.records.samples import HOSTILE
         ((30, 40, 4), "HWC: an RGBA image"),
         ((1, 30, 40), "CHW: a map"),
         ((64, 28, 28), "NHW: 64 maps"),
+        ((16, 80, 800), "NHW: 16 maps"),
         ((512, 4, 4), "NHW: 512 maps"),
         ((60, 80, 2), "HWC: 2 maps"),
         ((8, 3, 32, 32), "NCHW: 8 RGB images"),
@@ -110,7 +111,11 @@ def test_unusual_host_arrays_give_the_picture_of_their_values():
     for dtype in (">i2", np.longdouble, ml_dtypes.int4, ml_dtypes.bfloat16):
         assert_same_picture(look(values.astype(dtype)).image, picture_of(values))
     assert_same_picture(look(values * (3 + 4j)).image, picture_of(abs(values) * 5))
-    assert where(look(np.ma.masked_equal(values, 5)).image, NAN) == [[2, 3]]
+    for factor in (1, 1j):
+        assert where(look(np.ma.masked_equal(values, 5) * factor).image, NAN) == [[2, 3]]
+    values.flags.writeable = False
+    lender = SimpleNamespace(__dlpack__=values.__dlpack__, __dlpack_device__=lambda: (1, 0))
+    assert_same_picture(look(lender).image, picture_of(values))
 
 
 def test_constant_and_wholly_odd_arrays_are_told_apart():
@@ -207,7 +212,7 @@ def saved(tmp_path):
 
 @pytest.mark.parametrize("name", ["x.png", "x.BMP", "x.tif", "x.ppm", "x.webp"])
 def test_uint8_rgb_is_written_as_it_is_in_the_extensions_format(saved, name):
-    image = noise((700, 30, 3), "uint8")
+    image = noise((700, 3, 3), "uint8")
     np.testing.assert_array_equal(file := saved(image, name), image)
     assert file.format.startswith(name[2:].upper())
 
@@ -217,6 +222,7 @@ def test_alpha_is_dropped_unless_it_is_asked_for(saved):
     np.testing.assert_array_equal(saved(image), image[..., :3])
     np.testing.assert_array_equal(saved(image, alpha=True), image)
     assert saved(image, "x.jpg").format == "JPEG"
+    assert np.array(saved([[[0.2, 0.2, 0.2, 255]]], alpha=True)).tolist() == [[[51, 51, 51, 255]]]
 
 
 def test_with_vmax_a_map_is_grey_with_halves_rounded_up(saved):

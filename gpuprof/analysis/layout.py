@@ -20,6 +20,8 @@ _WHAT_WORKS = "a line (W), an image (HW, HWC or CHW) or a batch (NHW, NHWC or NC
 def plan(shape: tuple[int, ...], layout: str | None, region: Any, size: int | None) -> Plan:
     """With no `size`, each element gets a pixel."""
     _check_shape(shape)
+    if layout is None and size is None and len(shape) == 3 and shape[2] in _COLOURS:
+        layout = "HWC"  # a file has no caption to own up to a bolder guess
     layout = _guess(shape) if layout is None else _checked(layout, shape)
     axes = _axes(layout, shape)
     whole = [1 if axis is None else shape[axis] for axis in axes]
@@ -30,9 +32,10 @@ def plan(shape: tuple[int, ...], layout: str | None, region: Any, size: int | No
     extents = tuple(map(len, spans))
     tiles = extents[0] * extents[1]
     if tiles > MAX_TILES:
+        fitting = max(1, MAX_TILES * shape[0] // tiles)
         raise ValueError(
             f"Read as {layout}, shape {shape} is {tiles:,} pictures, and a grid holds "
-            f"{MAX_TILES:,}. Pass a part, such as x[:64], or another layout=."
+            f"{MAX_TILES:,}. Pass a part, such as x[:{fitting}], or another layout=."
         )
     if math.prod(extents) > MAX_ELEMENTS:
         raise ValueError(f"Shape {shape} has over {MAX_ELEMENTS:,} elements. Pass a region=.")
@@ -79,8 +82,9 @@ def _guess(shape: tuple[int, ...]) -> str:
         return batch + "HWC"
     if first in _COLOURS:
         return batch + "CHW"
-    # Otherwise the picture is the squarer pair of axes.
-    ends_in_maps = abs(math.log(first / middle)) < abs(math.log(middle / last))
+    # Maps come first, unless the picture is plainly in front: square, or squarer and longer.
+    squarer = abs(math.log(first / middle)) < abs(math.log(middle / last))
+    ends_in_maps = squarer and (first == middle or last < min(first, middle))
     return batch + "HWC" if ends_in_maps else batch + "CHW" if batch else "NHW"
 
 

@@ -11,6 +11,7 @@ from gpuprof.frameworks.view import View, dense_strides
 
 CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
 LEGACY_STREAM = 1
+_HEADER_BYTES = 32  # of DLManagedTensorVersioned, before its tensor
 
 _FAMILIES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "complex": 5, "bool": 6}
 # The header numbers the 8-bit floats from 7, in alphabetical order.
@@ -47,8 +48,12 @@ def _tensor_in(capsule: Any) -> _Tensor:
 def read(array: Any) -> View:
     """The capsule is left unconsumed, so that dropping it runs the producer's deleter."""
     on_device = array.__dlpack_device__()[0] in (CUDA, CUDA_MANAGED)
-    capsule = array.__dlpack__(stream=LEGACY_STREAM) if on_device else array.__dlpack__()
-    tensor = _tensor_in(capsule)
+    options = {"stream": LEGACY_STREAM} if on_device else {}
+    try:
+        tensor = _tensor_in(capsule := array.__dlpack__(**options))
+    except BufferError:  # only the newer capsule can say that an array is read-only
+        capsule = array.__dlpack__(**options, max_version=(1, 0))
+        tensor = _Tensor.from_address(_pointer_of(capsule, b"dltensor_versioned") + _HEADER_BYTES)
     if not on_device and tensor.device_type not in (CPU, CUDA_HOST):
         raise TypeError("This array is on a device that is not CUDA's. Pass a NumPy copy.")
     known = _NAMES.get((tensor.code, tensor.bits)) if tensor.lanes == 1 else None

@@ -20,7 +20,10 @@ class WeakArray:
         with suppress(TypeError):  # a list has no weak references
             self._array = weakref.ref(array)
         base = array._base if torch.is_tensor(array) else getattr(array, "base", None)
-        is_known = torch.is_tensor(base) or isinstance(base, np.ndarray) or cupy.is_array(base)
+        is_plain = (
+            type(array) is type(base) is np.ndarray
+        )  # a subclass may mean more, as a mask does
+        is_known = is_plain or torch.is_tensor(base) or cupy.is_array(base)
         if base is not None and is_known and base.dtype == array.dtype:
             self._base, self._was = weakref.ref(base), _placing(base)
             self._placing = _placing(array)

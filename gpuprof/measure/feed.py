@@ -21,7 +21,7 @@ from gpuprof.frameworks import elements, jax
 from gpuprof.frameworks.view import View
 from gpuprof.measure import subject as subjects
 from gpuprof.measure.options import Options
-from gpuprof.measure.pacer import FIRST_BATCH, Pacer, Signal
+from gpuprof.measure.pacer import Pacer, Signal
 from gpuprof.measure.preview import Look, scratch_in
 from gpuprof.measure.scan import Scan
 from gpuprof.measure.subject import Subject
@@ -79,14 +79,14 @@ class Feed:
         self._rest()
 
     def _rest(self) -> None:
-        self._due_ns, self._steps, self._batch_end = 0, 0, FIRST_BATCH
+        self._due_ns, self._steps, self._batch_end = 0, 0, 1
         self._slots: list[_Slot] = []
         self._pacer: Pacer | None = None
 
     def offer(self, array: Any, stream: Any) -> None:
         self._steps += 1
         if self._steps >= self._batch_end:
-            self._batch_end += self._pacer.end_batch() if self._pacer else FIRST_BATCH
+            self._batch_end = self._steps + (pacer.end_batch() if (pacer := self._pacer) else 1)
         if self._now_ns() < self._due_ns or not self._take_now(array, stream):
             # The twin keeps the last frame's memory through a `free` before the cell's end.
             twin = array._twin() if isinstance(array, Resource) else array
@@ -129,7 +129,7 @@ class Feed:
             frame.result[1].signal.wait()
             look.let_go()
         self._frames.append(frame)
-        self._changed.notify()
+        self._changed.notify_all()
         return isinstance(frame.result, tuple)
 
     def _reduce(self, look: Look) -> Reduced | tuple[Scan, _Slot]:
@@ -151,28 +151,30 @@ class Feed:
 
     def _start(self) -> None:
         if self._thread is None:
-            self._thread = threading.Thread(target=self._run, name="gpuprof viewer", daemon=True)
+            self._thread = threading.Thread(None, self._run, "gpuprof viewer", [self._frames])
+            self._thread.daemon = True
             self._thread.start()
 
-    def _run(self) -> None:
-        while self._thread is threading.current_thread() or self._frames:
+    def _run(self, frames: deque[_Frame]) -> None:
+        """Until `finish` has put another queue in the place of this one, and it is empty."""
+        while frames is self._frames or frames:
             try:
-                self._step()
+                self._step(frames)
             except Exception as error:  # nobody is here to catch it, and the next frame may be fine
                 self._complain(error)
 
-    def _step(self) -> None:
+    def _step(self, frames: deque[_Frame]) -> None:
         with self._changed:
-            if not self._frames:
+            if not frames:
                 steps = self._steps
-                timed_out = self._thread is not None and not self._changed.wait(_LULL_S)
-                if timed_out and steps == self._steps:
+                timed_out = frames is self._frames and not self._changed.wait(_LULL_S)
+                if timed_out and steps == self._steps and frames is self._frames:
                     self._catch_up()
                 return
         try:
-            self._show(self._frames[0])
+            self._show(frames[0])
         finally:
-            self._frames.popleft()
+            frames.popleft()
 
     def _catch_up(self) -> None:
         """The loop has paused with its latest array undrawn."""
@@ -201,7 +203,9 @@ class Feed:
         kind, totals = (look.subject.view.shape, look.subject.dtype), reduced.totals
         ends = self._steady[1] if self._steady and self._steady[0] == kind else None
         if ends and totals.min is not None:
-            ends = scale.widened(ends, totals.min, totals.max)
+            is_colour = look.plan.channels > 1
+            seen = look.natural_scale(reduced) if is_colour else (totals.min, totals.max)
+            ends = scale.widened(ends, *seen)
         elif totals.min != totals.max:  # a blank frame says nothing of the scale
             ends = look.natural_scale(reduced)
         self._steady = ends and (kind, ends)
@@ -216,15 +220,15 @@ class Feed:
     def finish(self) -> None:
         """Deliver what is on its way, and then the latest array. Nothing is held afterwards."""
         with self._changed:
-            thread, self._thread = self._thread, None
-            self._changed.notify()
+            thread, self._thread, self._frames = self._thread, None, deque()
+            latest = self._latest.pop() if self._latest else None
+            self._changed.notify_all()
         try:
             if thread:
                 thread.join()
-            if self._latest:
-                self.draw(*self._latest.pop())
+            if latest:
+                self.draw(*latest)
         except Exception as error:  # the cell is over, and its viewer is where to say so
             self._complain(error)
         finally:
-            self._latest.clear()
             self._rest()

@@ -12,7 +12,6 @@ from gpuprof.backend.protocols import Handle
 from gpuprof.toolbox.context import Context
 
 _BATCH_NS = 20_000_000
-FIRST_BATCH = 16
 
 
 class Signal:
@@ -40,7 +39,7 @@ class Pacer:
         self.context = context
         self.stream: tuple[int, Any] = 0, None  # the latest frame's, and what keeps it alive
         self._signal = Signal(context)
-        self._batches = FIRST_BATCH, FIRST_BATCH
+        self._batches = 1, 1
         self._last_ns: int | None = None
 
     def end_batch(self) -> int:
@@ -48,7 +47,7 @@ class Pacer:
         driver, stream, event = self.context.driver, self.stream[0], self._signal.event
         with self.context.entered():
             if driver.is_capturing(stream):
-                return FIRST_BATCH
+                return self._batches[1]
             driver.wait_for_event(event)
             driver.record(event, stream)
         now_ns, (earlier, latest) = self.context.machine.libraries.now_ns(), self._batches

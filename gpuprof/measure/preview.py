@@ -89,6 +89,10 @@ class Look:
 
     def natural_scale(self, reduced: Reduced) -> Range:
         lowest, highest, dtype = reduced.totals.min, reduced.totals.max, self.subject.dtype
+        if self.plan.channels == 4:  # alpha has a scale of its own
+            colour = reduced.values[self.options.reduce][..., :3]
+            finite = colour[np.isfinite(colour)]
+            lowest, highest = (finite.min().item(), finite.max().item()) if finite.size else (0, 0)
         return scale.natural(lowest, highest, dtype, self.plan.channels > 1)
 
     def preview(self, reduced: Reduced, steady: Range | None = None) -> Preview:

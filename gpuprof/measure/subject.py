@@ -56,8 +56,9 @@ def of(array: Any, stream: Any = None) -> Subject:
         array = to_device(array, device=array.device, stream=stream or array._stream)
     if isinstance(array, DeviceArray):
         subject = _ours(array)
-    elif isinstance(array, np.ma.MaskedArray) and array.dtype.kind in "biuf":
-        view = arrays.view_of(np.ma.filled(array.astype(np.float64), np.nan))
+    elif isinstance(array, np.ma.MaskedArray) and array.dtype.kind in "biufc":
+        wide = array.astype(complex if array.dtype.kind == "c" else float)
+        view = arrays.view_of(np.ma.filled(wide, np.nan))
         subject = Subject(view, array.dtype.name, HOST, notes=("Masked elements count as NaN.",))
     else:
         subject = _theirs(array)
@@ -70,8 +71,6 @@ def of(array: Any, stream: Any = None) -> Subject:
 
 def _ours(array: DeviceArray) -> Subject:
     view, on_device = array._view(), array.area == "device"
-    if on_device and view.size:
-        contexts.of_view(view)  # the owner of a pointer may have freed it
     place = array.device.label if on_device else f"{HOST}, {array.area}"
     return Subject(replace(view, on_device=on_device), view.element.name, place, array._context)
 

@@ -124,9 +124,9 @@ class Packed:
 
 
 def _check_elements(pointee: np.dtype[Any] | None, view: View) -> None:
-    """Anything may be read as bytes, bytes as wider integers, and complex numbers as parts."""
+    """Complex numbers may be read as their parts, and a pitched array as bytes."""
     stored = view.element.storage
-    if pointee is None or (1 in (pointee.itemsize, stored.itemsize) and pointee.kind != "f"):
+    if pointee is None or (pointee.itemsize == 1 and not view.is_dense()):
         return
     parts = np.dtype(f"f{stored.itemsize // 2}") if stored.kind == "c" else stored
     same = parts.itemsize == pointee.itemsize and (parts.kind == "f") == (pointee.kind == "f")

@@ -17,7 +17,7 @@ from gpuprof.toolbox import callers, copies, resource
 from gpuprof.toolbox import context as contexts
 from gpuprof.toolbox.allocation import AREAS, Allocation
 from gpuprof.toolbox.context import Context
-from gpuprof.toolbox.resource import Resource
+from gpuprof.toolbox.resource import CudaArray, Resource
 from gpuprof.toolbox.stream import handle_in
 
 
@@ -69,6 +69,12 @@ class DeviceArray(Resource):
     @property
     def _in_host_memory(self) -> bool:
         return self._area != "device"
+
+    def _held(self) -> View | CudaArray:
+        view = super()._held()
+        if isinstance(view, View) and view.size and not isinstance(view.owner, Allocation):
+            contexts.of_view(view)  # its owner may have freed it
+        return view
 
     def _view(self) -> View:
         view = self._held()
@@ -219,7 +225,8 @@ def from_pointer(
     pitch = row_bytes if pitch is None else operator.index(pitch)
     if pitch < row_bytes:
         raise ValueError(f"The pitch is in bytes, and {pitch} is less than a row's {row_bytes}.")
-    view = _view(int(number), shape, dtype, pitch, owner)
+    held = owner._held() if isinstance(owner, Resource) else owner  # which outlasts its `free`
+    view = _view(int(number), shape, dtype, pitch, held)
     if not view.is_aligned():
         raise ValueError(f"For {dtype}, address and pitch must be multiples of {dtype.alignment}.")
     context = contexts.of_view(view) if view.size else contexts.on_device()
@@ -256,14 +263,10 @@ def _dtype(dtype: Any) -> np.dtype[Any]:
 
 
 def _pattern(value: Any, dtype: np.dtype[Any]) -> bytes:
-    """One element's bytes. A value that the dtype cannot hold is refused, never wrapped."""
     try:
-        if isinstance(value, str | bytes | None):
-            raise TypeError
-        with np.errstate(over="raise", invalid="raise"):
-            element = np.array(value, dtype)
-        if element.ndim or (dtype.kind in "biu" and element.item() != value):
-            raise ValueError
-    except (TypeError, ValueError, OverflowError, FloatingPointError):
-        raise ValueError(f"fill takes one value that {dtype} holds, not {value!r:.60}.") from None
+        element = resource.converted(value, dtype)
+    except ValueError:
+        element = None
+    if element is None or element.ndim:
+        raise ValueError(f"fill takes one value that {dtype} holds, not {value!r:.60}.")
     return element.tobytes()

@@ -87,9 +87,15 @@ class Kernel:
                     functions.allow_shared_bytes(driver, function.handle, most)
                     function.opted_in = True
                 dimensions = (*grid, *block)
+                # Our own arrays are in order on the default stream, and must stay so.
+                joins = bool(queue and on_theirs and packed.resources)
+                if joins := joins and not driver.is_capturing(queue):
+                    driver.order(0, queue)
                 functions.launch(
                     driver, function.handle, dimensions, shared_bytes, queue, packed.values
                 )
+                if joins:
+                    driver.order(queue, 0)
                 if sync:
                     driver.wait_for_stream(queue)
         except CudaError as error:

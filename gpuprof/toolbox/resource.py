@@ -98,7 +98,7 @@ class Resource(ABC):
         With `stream=` the copy is only queued: leave a pinned or device source alone until then.
         """
         if isinstance(source, list | tuple):
-            source = np.asarray(source, self.dtype)
+            source = converted(source, self.dtype)
         target, queue = self._held(), handle_in(self._context, stream)
         if isinstance(source, Resource):
             self._check_fits(source.shape, elements.of_dtype(source.dtype))
@@ -148,6 +148,26 @@ class Resource(ABC):
 
     def __reduce__(self) -> Any:
         raise TypeError(f"A {type(self).__name__} cannot be pickled. Use its to_host().")
+
+
+def converted(values: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Floats are rounded. Nothing is wrapped, cut short or made infinite."""
+    if dtype.names:
+        return np.array(values, dtype)
+    given = np.asarray(values)
+    is_number = given.dtype.kind in "biufc" or given.dtype.type.__module__ == "ml_dtypes"
+    if is_number and (given.dtype.kind != "c" or dtype.kind == "c"):
+        with np.errstate(all="ignore"):
+            result = given.astype(dtype)
+        if dtype.kind in "biu":
+            kept = result == given
+        else:
+            kept = (np.isfinite(result) == np.isfinite(given)) & (
+                np.isnan(result) == np.isnan(given)
+            )
+        if np.all(kept):
+            return result
+    raise ValueError(f"{dtype} cannot hold these values as they are. Convert them first.")
 
 
 def view_of(array: Any) -> View:

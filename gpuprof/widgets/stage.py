@@ -91,7 +91,8 @@ class Stage:
 
     def _publish(self, data: dict[str, Any], update: bool = True) -> None:
         metadata: dict[str, Any] = {}
-        if _WIDGET in data:  # Colab finds the widget's manager there
-            _, metadata = anywidget.AnyWidget._repr_mimebundle_(self._widget) or ({}, {})
+        usual = getattr(anywidget.AnyWidget, "_repr_mimebundle_", None)
+        if usual and _WIDGET in data:  # Colab finds the widget's manager there
+            _, metadata = usual(self._widget)
         transient = {"display_id": self._display_id}
         self._shell.display_pub.publish(data, metadata, transient=transient, update=update)

@@ -107,9 +107,9 @@ class Viewer(anywidget.AnyWidget):
         with self._lock:
             self._stage.open()
             self._stage.follow_cells()
-            self._running = True
             self._state = "busy" if self._live else ""
             self._feed.offer(array, stream)
+            self._running = True
             if self._shows_itself and not self._stage.is_shown:
                 self._stage.show()
 
@@ -141,8 +141,8 @@ class Viewer(anywidget.AnyWidget):
         return "A viewer, waiting for update(x)" if self._preview is None else repr(self._preview)
 
     def _finish(self) -> None:
+        self._running = False  # another thread's update now waits for the lock
         self._feed.finish()
-        self._running = False
 
     def _cell_starts(self) -> None:
         with self._lock:
@@ -157,6 +157,8 @@ class Viewer(anywidget.AnyWidget):
                 self._state = "gone" if self._living_array() is None else "ready"
                 if was_running:
                     self._stage.refresh(self._preview)
+                if self._state == "gone":
+                    self._stage.leave_cells()
             elif self._stage.is_shown or self._shows_itself:
                 self.close()
             else:  # in the user's layout, where nothing could take its place

@@ -5,6 +5,7 @@ import itertools
 import pickle
 import threading
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -98,6 +99,25 @@ def test_fill_sets_every_element(gpu, area, pitched):
 def test_fill_refuses_a_value_that_would_change(gpu, value):
     with pytest.raises(ValueError, match="one value that uint8 holds"):
         gpuprof.empty(4, "uint8").fill(value)
+
+
+def test_no_value_is_changed_on_its_way_in(gpu):
+    for dtype, value in [(ml_dtypes.float8_e4m3fn, 1000), (ml_dtypes.bfloat16, 1e39), ("f4", 1j)]:
+        with pytest.raises(ValueError, match="one value that"):
+            gpuprof.empty(1, dtype).fill(value)
+    with pytest.raises(ValueError, match="int32 cannot hold"):
+        gpuprof.empty(2, "int32").copy_from([1.9, -2.5])
+    assert np.isnan(gpuprof.empty(1).fill(np.nan).to_host())
+
+
+def test_a_pointers_view_keeps_its_owners_memory_or_knows_that_it_is_gone(gpu):
+    x = gpuprof.empty(64 * MIB, "uint8").fill(3)
+    kept, bare = (gpuprof.from_pointer(x.address, 2, "uint8", owner=y) for y in (x, None))
+    x.free()
+    assert kept.to_host().tolist() == [3, 3]
+    kept.free()
+    with pytest.raises(gpuprof.FreedError):
+        bare.to_host()
 
 
 def test_pitched_rows_are_aligned_for_textures(gpu):

@@ -50,6 +50,23 @@ def test_a_kernel_computes_what_numpy_does(scale):
         np.testing.assert_array_equal(y.to_host(), values * np.float32(3))
 
 
+def test_a_launch_on_a_frameworks_stream_stays_in_order_with_our_arrays(gpu, scale):
+    theirs, ours = gpuprof.Stream(non_blocking=True), gpuprof.Stream()
+    x, y = Foreign(noise(4)), gpuprof.empty(4)
+    x.__cuda_array_interface__["stream"] = theirs.handle
+    gpu.spin(50, theirs.handle)
+    began = gpu.now_ms()
+    scale.launch(1, 4, x, y, 1, 4)
+    ours.wait_for(None)
+    np.testing.assert_array_equal(y.to_host(stream=ours), x.values)
+    assert gpu.now_ms() - began > 45
+
+
+def test_bytes_are_not_taken_for_wider_integers(gpu):
+    with pytest.raises(TypeError, match="holds uint8"):
+        gpuprof.Kernel(SOURCE, "reverse").launch(1, 4, gpuprof.empty(4, "uint8"))
+
+
 def test_each_kind_of_argument_arrives(gpu):
     class Pair(ctypes.Structure):
         _fields_ = (("a", ctypes.c_short), ("b", ctypes.c_double))

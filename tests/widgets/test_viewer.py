@@ -39,18 +39,18 @@ def test_of_ten_thousand_updates_a_second_only_those_shown_are_reduced(gpu):
     assert viewer.preview.max == 9999
 
 
-@pytest.mark.parametrize("step_ms", [0.05, 1, 30])
+@pytest.mark.parametrize("step_ms", [0.05, 1, 200])
 def test_a_loop_that_never_waits_stays_near_the_gpu_and_never_starves_it(gpu, step_ms):
     x, leads = gpuprof.empty((4, 4)), []
     with gpuprof.Viewer() as viewer:
         viewer.update(x)
         began = gpu.now_ms()
-        for step in range(1, 2001):
+        for step in range(1, 1001):
             gpu.spin(step_ms)
             viewer.update(x)
             leads.append(step * step_ms - (gpu.now_ms() - began))
-    assert max(leads[500:]) < max(100, 3 * step_ms)
-    assert gpu.now_ms() - began < 2000 * step_ms * 1.01
+    assert max(leads) < max(100, 3 * step_ms)
+    assert gpu.now_ms() - began < 1000 * step_ms * 1.01
 
 
 def test_an_array_is_drawn_when_the_loop_pauses_and_then_let_go(gpu):
@@ -79,6 +79,8 @@ def test_the_colour_scale_never_narrows_and_widens_in_steps(gpu):
 
 def test_a_bad_array_is_refused_at_once_or_named_with_the_last_good_frame(run):  # noqa: F811
     assert "dimensions" in str(run("gpuprof.Viewer().update([[[[[1]]]]])").error_in_exec)
+    cell = "v = gpuprof.Viewer()\ntry: v.update([])\nexcept ValueError: v.update([[7]])"
+    assert "max 7" in run(cell).text
     text = run("v = gpuprof.Viewer([[1, 2]])\nv.update('text')").text
     assert "1 × 2 int64" in text
     assert "The latest array was not drawn. This str cannot be drawn" in text
@@ -98,6 +100,22 @@ def test_cells_leave_no_thread_widget_hook_or_memory_behind(run, shell, gpu):  #
         assert "max 49" in run(cell + ending).text
     assert held() == before
     assert not gpu.api.blocks
+
+
+def test_another_thread_may_update_while_the_viewer_is_closed(gpu):
+    viewer, problems = gpuprof.Viewer(), []
+    viewer.observe(lambda change: problems.append(change.new), "_problem")
+
+    def feed():
+        for step in range(2000):
+            gpu.sleep(10)
+            viewer.update([[0, step]])
+
+    (feeder := threading.Thread(target=feed)).start()
+    while feeder.is_alive():
+        viewer.close()
+    viewer.close()
+    assert (viewer.preview.max, problems) == (1999, [])
 
 
 def ask(viewer, **request):
