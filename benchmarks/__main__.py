@@ -9,7 +9,7 @@ from importlib.metadata import version
 
 import gpuprof
 
-BENCHMARKS = ("accuracy", "checkpoints", "magics", "previews", "viewer")
+BENCHMARKS = ("accuracy", "checkpoints", "magics", "previews", "viewer", "memory", "dashboard")
 
 
 def main() -> None:

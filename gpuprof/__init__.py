@@ -17,16 +17,19 @@ if TYPE_CHECKING:
         LaunchError,
         RecordFileError,
     )
+    from gpuprof.measure.history import history
     from gpuprof.measure.running import checkpoint, iterate, section
     from gpuprof.measure.timer import Timer
     from gpuprof.pictures import save_image, show
-    from gpuprof.records import Device, Preview, Timing, load
+    from gpuprof.records import Device, MemoryReport, Preview, Timing, load
     from gpuprof.render.units import format_duration
+    from gpuprof.shell.memory import memory
     from gpuprof.toolbox.array import DeviceArray, empty, from_pointer, to_device
     from gpuprof.toolbox.devices import best_device, current_device, devices, set_device
     from gpuprof.toolbox.kernel import Kernel, grid_for
     from gpuprof.toolbox.stream import Stream
     from gpuprof.toolbox.texture import Texture
+    from gpuprof.widgets.dashboard import Dashboard
     from gpuprof.widgets.viewer import Viewer
 
 __version__ = "0.1.0"
@@ -34,6 +37,7 @@ __version__ = "0.1.0"
 __all__ = [
     "CompileError",
     "CudaError",
+    "Dashboard",
     "Device",
     "DeviceArray",
     "DeviceError",
@@ -41,6 +45,7 @@ __all__ = [
     "GpuprofError",
     "Kernel",
     "LaunchError",
+    "MemoryReport",
     "Preview",
     "RecordFileError",
     "Stream",
@@ -56,8 +61,10 @@ __all__ = [
     "format_duration",
     "from_pointer",
     "grid_for",
+    "history",
     "iterate",
     "load",
+    "memory",
     "save_image",
     "section",
     "set_device",
@@ -76,16 +83,19 @@ _HOMES = {
         "LaunchError",
         "RecordFileError",
     ),
+    "measure.history": ("history",),
     "measure.running": ("checkpoint", "iterate", "section"),
     "measure.timer": ("Timer",),
     "pictures": ("save_image", "show"),
-    "records": ("Device", "Preview", "Timing", "load"),
+    "records": ("Device", "MemoryReport", "Preview", "Timing", "load"),
     "render.units": ("format_duration",),
+    "shell.memory": ("memory",),
     "toolbox.array": ("DeviceArray", "empty", "from_pointer", "to_device"),
     "toolbox.devices": ("best_device", "current_device", "devices", "set_device"),
     "toolbox.kernel": ("Kernel", "grid_for"),
     "toolbox.stream": ("Stream",),
     "toolbox.texture": ("Texture",),
+    "widgets.dashboard": ("Dashboard",),
     "widgets.viewer": ("Viewer",),
 }
 

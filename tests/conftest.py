@@ -6,6 +6,7 @@ import pytest
 
 import gpuprof
 from gpuprof.backend.system import Libraries, install
+from gpuprof.measure import history
 from tests.fakes.gpu import SimulatedGpu
 
 ROOT = Path(__file__).parents[1]
@@ -20,6 +21,7 @@ def clean_slate(monkeypatch):
     monkeypatch.delenv("GPUPROF_DEVICE", raising=False)
     yield
     gpuprof.set_device(None)
+    history.clear()
     install(Libraries())
 
 

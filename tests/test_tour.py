@@ -22,7 +22,7 @@ def test_without_a_gpu_the_tour_runs_and_opens_a_recording(monkeypatch):
     assert "ResNet-50" in recorded
 
 
-@pytest.mark.parametrize("name", ["tour", "frameworks", "life", "corners", "decoder"])
+@pytest.mark.parametrize("name", ["tour", "frameworks", "life", "corners", "decoder", "memory"])
 def test_committed_notebooks_hold_a_real_gpus_outputs(name):
     book = nbformat.read(NOTEBOOKS / f"{name}.ipynb", 4)
     code = [cell for cell in book.cells if cell.cell_type == "code"]

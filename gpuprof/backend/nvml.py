@@ -2,12 +2,24 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
-from gpuprof.backend.protocols import NvmlApi
+from gpuprof.backend.protocols import Handle, NvmlApi
 from gpuprof.errors import GpuprofError
 
 _DRIVER_NOT_LOADED = 9
+_MEMORY_V2 = 0x02000028
+_NOT_A_SIZE = 1 << 60  # NVML's "not available" is 2⁶⁴ − 1
+
+# The call for a column, and its argument: NVML_TEMPERATURE_GPU, NVML_CLOCK_SM or NVML_CLOCK_MEM.
+READINGS: dict[str, tuple[Any, ...]] = {
+    "power_w": ("nvmlDeviceGetPowerUsage",),
+    "temperature_c": ("nvmlDeviceGetTemperature", 0),
+    "clock_mhz": ("nvmlDeviceGetClockInfo", 1),
+    "memory_clock_mhz": ("nvmlDeviceGetClockInfo", 2),
+    "throttle_bits": ("nvmlDeviceGetCurrentClocksThrottleReasons",),  # its name before driver 535
+}
 
 
 class NvmlError(GpuprofError):
@@ -54,7 +66,57 @@ class Nvml:
             return f"MIG-{uuid}"
         return f"GPU-{uuid}"
 
-    def free_bytes(self, full_uuid: str) -> int:
-        """By UUID, since NVML's indices ignore CUDA_VISIBLE_DEVICES."""
-        device = self._call("nvmlDeviceGetHandleByUUID", full_uuid)
-        return int(self._call("nvmlDeviceGetMemoryInfo", device).free)
+    def handle(self, uuid: str) -> Handle:
+        """By UUID, with or without its prefix, since NVML's indices ignore CUDA_VISIBLE_DEVICES."""
+        bare = uuid.removeprefix("GPU-").removeprefix("MIG-")
+        return self._call("nvmlDeviceGetHandleByUUID", self.full_uuid(bare))
+
+    def total_and_free_bytes(self, device: Handle) -> tuple[int, int]:
+        info = self._call("nvmlDeviceGetMemoryInfo", device)
+        if not 0 <= info.free <= info.total < _NOT_A_SIZE or not info.total:
+            raise NvmlError("NVML gives no sizes for this device")
+        return int(info.total), int(info.free)
+
+    def reserved_bytes(self, device: Handle) -> int:
+        """What the driver keeps for itself. nvidia-smi counts it as neither used nor free."""
+        return int(self._call("nvmlDeviceGetMemoryInfo", device, _MEMORY_V2).reserved)
+
+    def processes(self, device: Handle) -> dict[int, int | None]:
+        """Each one's bytes, which Windows and WSL do not tell."""
+        listed = self._call("nvmlDeviceGetComputeRunningProcesses", device)
+        with suppress(NvmlError):
+            drawing = self._call("nvmlDeviceGetGraphicsRunningProcesses", device)
+            computing = {process.pid for process in listed}
+            listed = [*listed, *(process for process in drawing if process.pid not in computing)]
+        sizes: dict[int, int | None] = {}
+        for process in listed:
+            nbytes, earlier = process.usedGpuMemory, sizes.get(process.pid, 0)
+            known = nbytes is not None and nbytes < _NOT_A_SIZE and earlier is not None
+            sizes[process.pid] = nbytes + earlier if known else None
+        return sizes
+
+    def process_name(self, pid: int) -> str | None:
+        with suppress(NvmlError, UnicodeError):
+            return str(self._call("nvmlSystemGetProcessName", pid)) or None
+        return None
+
+    def reading(self, device: Handle, column: str) -> float:
+        """One of the columns of `Readings`."""
+        if column == "used_bytes":
+            total, free = self.total_and_free_bytes(device)
+            return total - free
+        if column == "utilisation_percent":
+            return float(self._call("nvmlDeviceGetUtilizationRates", device).gpu)
+        if column == "throttle_bits":
+            with suppress(NvmlError):
+                return float(self._call("nvmlDeviceGetCurrentClocksEventReasons", device))
+        name, *arguments = READINGS[column]
+        return float(self._call(name, device, *arguments)) / (1000 if column == "power_w" else 1)
+
+    def limit(self, device: Handle, column: str) -> float:
+        """For the memory, the power or the clock."""
+        if column == "used_bytes":
+            return self.total_and_free_bytes(device)[0]
+        if column == "power_w":
+            return float(self._call("nvmlDeviceGetEnforcedPowerLimit", device)) / 1000
+        return float(self._call("nvmlDeviceGetMaxClockInfo", device, READINGS[column][1]))

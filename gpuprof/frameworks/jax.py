@@ -9,15 +9,19 @@ from typing import Any
 from gpuprof.errors import FreedError
 
 
+def started() -> Any:
+    """JAX's CUDA backend, if the user has started it."""
+    # JAX's public functions would start it, which takes most of the card's memory.
+    return getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", {}).get("cuda")
+
+
 def unfinished_arrays(devices: Container[int]) -> list[Any]:
     """The live arrays on these devices that are still being computed."""
-    # The public jax.live_arrays() would start the backend, which takes most of the card's memory.
-    backends = getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", {})
-    if "cuda" not in backends:
+    if (backend := started()) is None:
         return []
     return [
         array
-        for array in backends["cuda"].live_arrays()
+        for array in backend.live_arrays()
         if not is_ready(array) and any(d.local_hardware_id in devices for d in array.devices())
     ]
 

@@ -15,6 +15,12 @@ def _cuda() -> Any:
     return module if hasattr(module, "is_initialized") else None
 
 
+def started() -> Any:
+    """`torch.cuda`, if the user has started it. Most of its functions would start it themselves."""
+    cuda = _cuda()
+    return cuda if cuda and cuda.is_initialized() else None
+
+
 def capture_check() -> Callable[[], bool] | None:
     """Call the result only on a thread with a current context: torch would give it one."""
     cuda = _cuda()
@@ -25,8 +31,8 @@ def capture_check() -> Callable[[], bool] | None:
 
 
 def current_stream() -> int:
-    cuda = _cuda()
-    return int(cuda.current_stream().cuda_stream) if cuda and cuda.is_initialized() else 0
+    cuda = started()
+    return int(cuda.current_stream().cuda_stream) if cuda else 0
 
 
 def is_tensor(array: Any) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import sys
 from functools import partial
 from typing import Any
 
@@ -17,8 +18,14 @@ from IPython.core.magic import (
 )
 
 from gpuprof.magics import cudatime, flags
+from gpuprof.magics import gpumem as watching
 from gpuprof.magics import gpushow as showing
 from gpuprof.shell.cells import Cells
+from gpuprof.shell.explainer import Explainer
+
+
+def _document(magic: Any, parser: Any) -> None:
+    magic.__doc__ = f"{inspect.cleandoc(magic.__doc__ or '')}\n\n{parser.format_help()}"
 
 
 @magics_class
@@ -26,6 +33,7 @@ class GpuprofMagics(Magics):
     def __init__(self, shell: Any) -> None:
         super().__init__(shell)
         self.cells = Cells(shell, {cudatime.NAME: partial(cudatime.CudaTime, shell)})
+        self.explainer, self.tracking = Explainer(shell), watching.Tracking(shell)
 
     @no_var_expand
     @needs_local_scope
@@ -51,9 +59,7 @@ class GpuprofMagics(Magics):
             raise UsageError("Nothing to time. Write %cudatime CODE, or put code under %%cudatime.")
         return self.cells.execute("cudatime", line, cell, local_ns)
 
-    cudatime.__doc__ = "{}\n\n{}".format(
-        inspect.cleandoc(cudatime.__doc__ or ""), flags.PARSER.format_help()
-    )
+    _document(cudatime, flags.PARSER)
 
     @no_var_expand
     @needs_local_scope
@@ -69,9 +75,29 @@ class GpuprofMagics(Magics):
         __tracebackhide__ = True
         return showing.run(self.shell, line, local_ns)
 
-    gpushow.__doc__ = "{}\n\n{}".format(
-        inspect.cleandoc(gpushow.__doc__ or ""), showing.PARSER.format_help()
-    )
+    _document(gpushow, showing.PARSER)
+
+    @line_magic
+    def gpumem(self, line: str) -> Any:
+        """Show who holds the GPUs' memory: each framework's pool, and the variables in it.
+
+        %gpumem
+        %gpumem --release
+        """
+        return watching.show_memory(self.shell, line, self.explainer)
+
+    _document(gpumem, watching.MEMORY)
+
+    @line_magic
+    def gpudash(self, line: str) -> None:
+        """Open the dashboard: live readings, memory, timings, arrays and properties.
+
+        %gpudash
+        %gpudash --track
+        """
+        watching.show_dashboard(self.shell, line, self.tracking)
+
+    _document(gpudash, watching.DASHBOARD)
 
     @line_magic
     def gpuinfo(self, line: str) -> Any:
@@ -92,12 +118,17 @@ def load(shell: Any) -> None:
     magics = GpuprofMagics(shell)
     shell.register_magics(magics)
     magics.cells.install()
+    magics.explainer.install()
 
 
 def unload(shell: Any) -> None:
     manager = shell.magics_manager
     if magics := manager.registry.pop(GpuprofMagics.__name__, None):
         magics.cells.uninstall()
+        magics.explainer.uninstall()
+        magics.tracking.turn(False)
+        if stages := sys.modules.get("gpuprof.widgets.stage"):
+            stages.close_all()
         for kind, names in magics.magics.items():
             for name in names:
                 manager.magics[kind].pop(name, None)

@@ -20,29 +20,34 @@ class Flags:
     quiet: bool
     label: str | None
     lines: bool
+    peak: bool
 
 
-def _variable(name: str) -> str:
+def variable(name: str) -> str:
     if not name.isidentifier() or keyword.iskeyword(name):
         raise argparse.ArgumentTypeError(f"{name!r} cannot be a variable's name")
     return name
 
 
-def common_parser() -> MagicArgumentParser:
+def common_parser(label: bool = True) -> MagicArgumentParser:
     parser = MagicArgumentParser(usage=argparse.SUPPRESS)
     parser.allow_abbrev = False  # a later flag must not change what a shortened one means
     parser.add_argument("-o", dest="output", action="store_true", help="return the record")
     parser.add_argument(
-        "-v", dest="variable", metavar="NAME", type=_variable, help="store it as NAME"
+        "-v", dest="variable", metavar="NAME", type=variable, help="store it as NAME"
     )
     parser.add_argument("-q", dest="quiet", action="store_true", help="print nothing")
-    parser.add_argument("--label", metavar="TEXT", help="a name for the result")
+    if label:
+        parser.add_argument("--label", metavar="TEXT", help="a name for the result")
     return parser
 
 
 PARSER = common_parser()
 PARSER.add_argument(
     "--lines", action="store_true", help="put a checkpoint after each top-level statement"
+)
+PARSER.add_argument(
+    "--peak", action="store_true", help="reset torch's peak counter, so that the peak is exact"
 )
 
 WORD = r"""(?:[^\s'"]|'[^']*'|"[^"]*")+"""
@@ -73,6 +78,6 @@ def parse(text: str) -> Flags:
         return Flags(**vars(PARSER.parse_args(words(text))))
     except (UsageError, ValueError) as error:
         raise UsageError(
-            f"{error}. The flags are -o, -v NAME, -q, --label TEXT and --lines; "
+            f"{error}. The flags are -o, -v NAME, -q, --label TEXT, --lines and --peak; "
             "quote a label that has spaces."
         ) from None

@@ -41,7 +41,7 @@ class _Slot:
     def __init__(self, context: Context, scan: Scan) -> None:
         self.scratch, self.signal = scratch_in(context, scan), Signal(context)
         self.nbytes = scan.result_bytes
-        self.pinned = Allocation(context, "pinned", self.nbytes, 1)
+        self.pinned = Allocation(context, "pinned", "a preview", self.nbytes)
 
     def read(self, scan: Scan) -> Reduced:
         self.signal.wait()

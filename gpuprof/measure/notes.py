@@ -36,3 +36,8 @@ TOO_MANY_NAMES = "Past {limit} different names, the rest are added up as {other!
 TOO_DEEP = "Sections nested more than {limit} deep count as part of their parent."
 LEFT_OPEN = "Sections that were still open when the timer stopped end there."
 OVERLAP = "Sections overlapped, in threads or tasks, so their shares can add up to over 100%."
+TRACKED = "No wall time: a tracked cell does not wait for the GPU."
+GROWING = (
+    "Memory keeps growing when this cell is run: {what} rose in each of its last {runs} runs. "
+    "%gpumem shows what holds it."
+)

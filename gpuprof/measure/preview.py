@@ -125,11 +125,11 @@ class Look:
 def scratch_in(context: Context, scan: Scan) -> Allocation:
     """A full card can still be looked at: the kernel then writes to the host's memory."""
     try:
-        return Allocation(context, "device", scan.scratch_bytes, 1)
+        return Allocation(context, "device", "a preview", scan.scratch_bytes)
     except CudaError as error:
         if error.name != OUT_OF_MEMORY:
             raise
-        return Allocation(context, "mapped", scan.scratch_bytes, 1)
+        return Allocation(context, "mapped", "a preview", scan.scratch_bytes)
 
 
 def take(array: Any, options: Options) -> Preview:

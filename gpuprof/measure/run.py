@@ -154,6 +154,17 @@ class Run:
         if self._watch.fault and error is None:
             raise copy.copy(self._watch.fault)  # ours must not hold the user's frames
 
+    @property
+    def waited(self) -> bool:
+        return self._finished_ns is not None
+
+    def memory_change(self) -> MemoryChange | None:
+        """Unlike the times, this is known as soon as it has stopped."""
+        return _total_memory(self._watch.devices())
+
+    def is_ready(self) -> bool:
+        return self._timing is not None or self._watch.is_ready()
+
     def timing(self) -> Timing:
         """Waits for the GPU if `stop` did not."""
         if self._timing is None:

@@ -11,7 +11,7 @@ from types import TracebackType
 from typing import Any, ParamSpec, Protocol, Self, TypeVar, cast
 
 from gpuprof.errors import GpuprofError
-from gpuprof.measure import notes, running
+from gpuprof.measure import history, notes, running
 from gpuprof.measure.iteration import TimedIterable
 from gpuprof.measure.run import Run, check_name
 from gpuprof.measure.scope import Scope
@@ -107,6 +107,8 @@ class Timer:
             finally:
                 running.abandon(run)
                 self._finished = run if run.stopped else None
+                if run.stopped and run.waited and self._wait is not running.Wait.ALWAYS:
+                    history.add(run, "Timer", run.label or "")
 
     def __del__(self) -> None:
         # A timer that was started and forgotten would make every later one a nested timer.

@@ -218,6 +218,14 @@ class Watch:
             device = "a GPU" if self._scope.device is None else f"device {self._scope.device}"
             self._note(notes.NO_CONTEXT.format(device=device))
 
+    def is_ready(self) -> bool:
+        """Whether `resolve` would return at once."""
+        try:
+            alive = all(context.is_alive() for context in self._tracks)
+            return self._driver is None or not alive or self._has_ended(self._driver)
+        except CudaError:
+            return True
+
     def resolve(self) -> None:
         """Wait for the end mark, and give every mark up to it its time."""
         driver, interrupted = self._driver, False

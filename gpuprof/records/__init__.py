@@ -2,15 +2,28 @@
 
 from gpuprof.records.device import Device, Devices
 from gpuprof.records.file import load
+from gpuprof.records.history import History
+from gpuprof.records.memory import MemoryReport
 from gpuprof.records.preview import Preview
-from gpuprof.records.timing import Checkpoint, DeviceTiming, MemoryChange, Section, Spread, Timing
+from gpuprof.records.timing import (
+    Checkpoint,
+    DeviceTiming,
+    MemoryChange,
+    PoolChange,
+    Section,
+    Spread,
+    Timing,
+)
 
 __all__ = [
     "Checkpoint",
     "Device",
     "DeviceTiming",
     "Devices",
+    "History",
     "MemoryChange",
+    "MemoryReport",
+    "PoolChange",
     "Preview",
     "Section",
     "Spread",

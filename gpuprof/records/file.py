@@ -18,7 +18,7 @@ from typing import IO, Any, ClassVar
 from gpuprof.errors import RecordFileError
 from gpuprof.records import schema
 
-VERSION = 1
+VERSION = 2  # which added `pools` to a timing; one of version 1 opens with none
 MEMBER = "gpuprof.json"
 MAX_JSON_BYTES = 64 << 20
 

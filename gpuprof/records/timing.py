@@ -62,6 +62,16 @@ class MemoryChange:
 
 
 @dataclass(frozen=True, kw_only=True)
+class PoolChange(MemoryChange):
+    """What one framework had in use on one device. A peak that is not exact is a lower bound."""
+
+    name: str
+    device: int
+    peak_bytes: int
+    peak_is_exact: bool
+
+
+@dataclass(frozen=True, kw_only=True)
 class DeviceTiming:
     """One device's part in a timing."""
 
@@ -94,6 +104,7 @@ class Timing(Saveable, views.Shown, kind="timing"):
     memory: MemoryChange | None = None
     devices: tuple[DeviceTiming, ...] = ()
     notes: tuple[str, ...] = ()
+    pools: tuple[PoolChange, ...] = ()
 
     def plot(self) -> Figure:
         """The breakdown as a matplotlib figure: `timing.plot().savefig("step.png")`."""

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Container
+from dataclasses import replace
 from typing import Any
 
 import jinja2
 from markupsafe import Markup
 
-from gpuprof.records import Device, Devices, Preview, Timing
-from gpuprof.render import palette
+from gpuprof.records import Device, Devices, History, MemoryReport, Preview, Timing
+from gpuprof.records.history import Entry
+from gpuprof.records.memory import Shortage
+from gpuprof.records.readings import Snapshot
+from gpuprof.render import charts, history, memory, palette
 from gpuprof.render.devices import listing
-from gpuprof.render.names import shorten
+from gpuprof.render.names import printable, shorten
 from gpuprof.render.preview import caption
 from gpuprof.render.timing import report
 
@@ -23,7 +28,7 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.filters["shorten"] = shorten
+_templates.filters.update(printable=printable, shorten=shorten)
 
 
 @functools.cache
@@ -31,29 +36,42 @@ def style() -> Markup:
     return Markup(" ".join(_templates.get_template("style.css").render(palette=palette).split()))
 
 
-@functools.singledispatch
 def to_html(record: object) -> str:
+    return _html(record, style())
+
+
+def inner_html(record: object) -> Markup:
+    """For a place that has the style sheet already."""
+    return Markup(_html(record, ""))
+
+
+def panel(name: str, *arguments: Any) -> Markup:
+    return Markup(getattr(_templates.get_template("panels.html").module, name)(*arguments))
+
+
+@functools.singledispatch
+def _html(record: object, style: str) -> str:
     raise TypeError(f"{type(record).__name__} is not a record.")
 
 
-@to_html.register
-def _timing(timing: Timing) -> str:
-    return _templates.get_template("timing.html").render(style=style(), report=report(timing))
+@_html.register
+def _timing(timing: Timing, style: str) -> str:
+    return _templates.get_template("timing.html").render(style=style, report=report(timing))
 
 
-@to_html.register
-def _devices(devices: Device | Devices) -> str:
-    return _templates.get_template("devices.html").render(style=style(), listing=listing(devices))
+@_html.register
+def _devices(devices: Device | Devices, style: str) -> str:
+    return _templates.get_template("devices.html").render(style=style, listing=listing(devices))
 
 
-@to_html.register
-def _preview(preview: Preview) -> str:
+@_html.register
+def _preview(preview: Preview, style: str) -> str:
     from gpuprof.render import images  # NumPy and Pillow would slow a timing's first report
 
     head, foot = caption_html(preview)
     height, width = images.shown_size(preview)
     return _templates.get_template("preview.html").render(
-        style=style(),
+        style=style,
         head=head,
         foot=foot,
         source=images.data_url(preview.to_png()),
@@ -72,3 +90,57 @@ def caption_html(preview: Preview) -> tuple[str, str]:
     shown = caption(preview)
     bar = images.colour_bar(preview._colours.tobytes()) if shown.scale else None
     return macros.head(shown), macros.foot(shown, bar, images.legend(preview))
+
+
+@_html.register
+def _memory(record: MemoryReport | Shortage, style: str) -> str:
+    return memory_html(record, style=style)
+
+
+def memory_html(record: MemoryReport | Shortage, in_panel: bool = False, style: str = "") -> Markup:
+    template, shown = _templates.get_template("memory.html"), memory.listing(record)
+    return Markup(template.render(style=style, listing=shown, with_processes=in_panel))
+
+
+@_html.register
+def _history(results: History, style: str) -> str:
+    return history_html(results, style=style)
+
+
+def history_html(results: History, picked: Container[int] | None = None, style: str = "") -> Markup:
+    """With `picked`, each row has a box to tick."""
+    most = history.SHOWN if picked is None else history.SHOWN_IN_PANEL
+    page = _templates.get_template("history.html").render(
+        style=style,
+        lines=history.lines(results, most),
+        columns=history.COLUMNS,
+        growing=history.GROWING,
+        picked=picked,
+        remark=history.remark(results, most),
+    )
+    return Markup(page)
+
+
+def entry_html(entry: Entry) -> Markup:
+    """Under the name that it has in the list."""
+    assert entry.record
+    return inner_html(
+        replace(entry.record, label=f"[{entry.cell}] " * bool(entry.cell) + entry.title)
+    )
+
+
+@_html.register
+def _snapshot(snapshot: Snapshot, style: str) -> str:
+    from gpuprof.render.images import data_url
+
+    return _templates.get_template("snapshot.html").render(
+        style=style,
+        charts=[
+            (card.label, charts.summary(card), data_url(charts.to_png(card, snapshot.cells)))
+            for card in snapshot.readings
+        ],
+        width=charts.WIDTH,
+        height=charts.HEIGHT,
+        memory=inner_html(snapshot.memory),
+        history=inner_html(snapshot.history) if snapshot.history.entries else "",
+    )

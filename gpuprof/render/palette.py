@@ -9,3 +9,13 @@ LINE = "#2490cf"  # an array's values; lighter than GPU, since it is thin and th
 NAN = "#ff00ff"
 PLUS_INFINITY = "#ff3c00"
 MINUS_INFINITY = "#00e5ff"
+
+# Memory: by framework, and by the kind of part that has none. What is cached is a paler shade.
+FRAMEWORKS = {"torch": "#d55e00", "CuPy": "#009e73", "JAX": "#cc79a7", "gpuprof": GPU}
+PARTS = {
+    "this process": "#56b4e9",
+    "unknown": "#56b4e9",
+    "other processes": "#c9bb2c",
+    "reserve": REST,
+}
+WARNING = "#d55e00"

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from functools import singledispatch
 
-from gpuprof.records import Device, Devices, Preview, Timing
+from gpuprof.records import Device, Devices, History, MemoryReport, Preview, Timing
+from gpuprof.records.memory import Shortage
+from gpuprof.records.readings import Snapshot
+from gpuprof.render import charts, history, memory
 from gpuprof.render.devices import listing
 from gpuprof.render.names import shorten
 from gpuprof.render.preview import caption
@@ -22,7 +25,7 @@ def _timing(timing: Timing) -> str:
     figures = [f"{name} {value}" for name, value in shown.figures]
     headline = " · ".join(filter(None, [*figures, shown.device]))
     lines = [f"{shown.label}: {headline}" if shown.label else headline]
-    lines += [f"  {line}" for line in shown.per_device]
+    lines += [f"  {line}" for line in (*shown.per_device, *shown.pools)]
     if shown.verdict:
         lines.append(shown.verdict)
     table: list[list[str]] = []
@@ -59,6 +62,37 @@ def _preview(preview: Preview) -> str:
     headline = " · ".join([shown.title, *figures, shown.device])
     first = f"{shown.label}: {headline}" if shown.label else headline
     return "\n".join([first, shown.method, *shown.notes])
+
+
+@to_text.register
+def _memory(record: MemoryReport | Shortage) -> str:
+    shown = memory.listing(record)
+    blocks = ["\n".join(filter(None, [shown.headline, *shown.advice]))]
+    for card in shown.cards:
+        headline = " · ".join([*(f"{name} {size}" for name, size in card.figures), card.label])
+        parts = [[f"  {shorten(part.name)}", part.size, part.bar] for part in card.parts]
+        blocks.append("\n".join([headline, *_align(parts, left={0, 2})]))
+    if shown.holders:
+        rows = [[f"  {shorten(row.name)}", row.size, row.detail] for row in shown.holders]
+        more = [f"  and {len(shown.more_holders)} more"] * bool(shown.more_holders)
+        blocks.append("\n".join(["Holders", *_align(rows, left={0, 2}), *more]))
+    return "\n\n".join(filter(None, [*blocks, "\n".join(shown.notes)]))
+
+
+@to_text.register
+def _history(results: History) -> str:
+    rows = [
+        [line.cell, shorten(line.title), *line.figures, history.GROWING * line.keeps_growing]
+        for line in history.lines(results, history.SHOWN)
+    ]
+    table = _align([["Cell", "result", *history.COLUMNS, ""], *rows], {0, 1, 5}) if rows else []
+    return "\n".join(filter(None, [*table, history.remark(results, history.SHOWN)]))
+
+
+@to_text.register
+def _snapshot(snapshot: Snapshot) -> str:
+    cards = [f"{card.label}. {charts.summary(card)}" for card in snapshot.readings]
+    return "\n\n".join([*cards, to_text(snapshot.memory), to_text(snapshot.history)])
 
 
 def _align(table: list[list[str]], left: set[int]) -> list[str]:

@@ -6,7 +6,7 @@ import functools
 from dataclasses import dataclass
 
 from gpuprof.analysis.breakdown import Breakdown, Row, breakdown, host_wait_ms
-from gpuprof.records import MemoryChange, Timing
+from gpuprof.records import MemoryChange, PoolChange, Timing
 from gpuprof.render.names import printable
 from gpuprof.render.units import MISSING, format_bytes, format_duration, format_share
 
@@ -31,8 +31,12 @@ class Line:
 
     @property
     def bar(self) -> str:
-        whole, part = divmod(round(min(self.share or 0, 1) * BAR_WIDTH * 8), 8)
-        return ("█" * whole + _EIGHTHS[part]).rstrip()
+        return bar(self.share)
+
+
+def bar(share: float | None) -> str:
+    whole, part = divmod(round(min(share or 0, 1) * BAR_WIDTH * 8), 8)
+    return ("█" * whole + _EIGHTHS[part]).rstrip()
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,7 @@ class Report:
     figures: list[tuple[str, str]]
     device: str
     per_device: list[str]
+    pools: list[str]
     verdict: str | None
     on_gpu: bool
     total_columns: list[str]
@@ -65,6 +70,7 @@ def report(timing: Timing) -> Report:
             f"memory change {_change(d.memory)}"
             for d in (timing.devices if len(timing.devices) > 1 else ())
         ],
+        pools=[_pool(pool, len(timing.devices) > 1) for pool in timing.pools],
         verdict=_verdict(timing),
         on_gpu=parts.on_gpu,
         total_columns=["calls", *["GPU elapsed"] * with_gpu, "host", f"{clock} share"],
@@ -89,6 +95,13 @@ def device_names(timing: Timing) -> str:
 
 def _change(memory: MemoryChange | None) -> str:
     return format_bytes(memory.change_bytes if memory else None, signed=True)
+
+
+def _pool(pool: PoolChange, several_devices: bool) -> str:
+    name = printable(pool.name) + f" on device {pool.device}" * several_devices
+    peak = format_bytes(pool.peak_bytes)
+    peak = f"{peak} (exact)" if pool.peak_is_exact else f"at least {peak} (sampled)"
+    return f"{name}: {_change(pool)} in use, peak {peak}"
 
 
 def _verdict(timing: Timing) -> str | None:

@@ -16,7 +16,7 @@ from typing import Any
 from IPython.core.error import UsageError
 
 from gpuprof.shell import rewrite
-from gpuprof.shell.output import callers
+from gpuprof.shell.output import callers, inside_a_cell
 from gpuprof.shell.regions import Magic, Regions
 from gpuprof.shell.rewrite import Keep
 
@@ -43,7 +43,7 @@ class Cells:
 
     def _before_cell(self, info: object) -> None:
         """An interrupt at the wrong instant can skip a region's end."""
-        if self._regions.stack and "run_code" not in callers():
+        if self._regions.stack and not inside_a_cell():
             self._regions.discard()
 
     def _inline(self, lines: list[str]) -> list[str]:

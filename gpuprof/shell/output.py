@@ -8,19 +8,21 @@ import weakref
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from gpuprof.toolbox.callers import current_shell
+
 if TYPE_CHECKING:
     from gpuprof.records.views import Shown
 
 _shown_in: weakref.WeakKeyDictionary[Any, weakref.ref[Any]] = weakref.WeakKeyDictionary()
 
 
-def current_shell() -> Any:
-    """None outside IPython, which is then left unimported."""
-    return getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
-
-
 def callers() -> Iterator[str]:
     return (frame.f_code.co_name for frame, _ in traceback.walk_stack(sys._getframe()))
+
+
+def inside_a_cell() -> bool:
+    """Whether a cell's code is on this thread's stack."""
+    return "run_code" in callers()
 
 
 def bundle(shell: Any, record: Shown) -> dict[str, Any]:

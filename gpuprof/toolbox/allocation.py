@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from gpuprof.backend import memory
 from gpuprof.errors import CudaError
@@ -14,11 +16,26 @@ AREAS = ("device", "pinned", "mapped")
 OUT_OF_MEMORY = "CUDA_ERROR_OUT_OF_MEMORY"
 
 
+class Use(NamedTuple):
+    context: Context
+    tag: str
+    nbytes: int
+
+
+_uses: dict[int, Use] = {}
+
+
 class Allocation:
     """Arrays, their exports and calls under way each hold it, so none is left dangling."""
 
     def __init__(
-        self, context: Context, area: str, row_bytes: int, rows: int, pitched: bool = False
+        self,
+        context: Context,
+        area: str,
+        tag: str,
+        row_bytes: int,
+        rows: int = 1,
+        pitched: bool = False,
     ) -> None:
         driver, on_host = context.driver, area != "device"
         alignment = context.device.texture_alignment_bytes if pitched else 1
@@ -33,6 +50,21 @@ class Allocation:
             else:
                 self.address = memory.allocate(driver, nbytes)
         context.release_with(self, memory.free, driver, self.address, on_host)
+        self.nbytes = self.pitch * rows
+        if not on_host:
+            enlist(self, Use(context, tag, self.nbytes))
+
+
+def enlist(owner: object, use: Use) -> None:
+    """Count some device memory as ours for as long as `owner` lives."""
+    _uses[id(owner)] = use
+    weakref.finalize(owner, _uses.pop, id(owner))
+
+
+def uses() -> list[Use]:
+    listed = list(_uses.values())
+    alive = {context for context in {use.context for use in listed} if context.is_alive()}
+    return [use for use in listed if use.context in alive]
 
 
 @contextmanager

@@ -168,7 +168,7 @@ def empty(
         raise ValueError(f"A pitched array needs rows, so two dimensions or more, not {shape}.")
     context = contexts.on_device(device)
     row_bytes, rows = math.prod(shape[1:]) * dtype.itemsize, shape[0] if shape else 1
-    allocation = Allocation(context, area, row_bytes, rows, pitched)
+    allocation = Allocation(context, area, tag, row_bytes, rows, pitched)
     view = _view(allocation.address, shape, dtype, allocation.pitch, allocation)
     return DeviceArray(context, view, dtype, area, tag)
 

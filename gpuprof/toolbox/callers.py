@@ -1,4 +1,4 @@
-"""The user's line that called the toolbox."""
+"""Who called gpuprof: the shell, the cell and the line."""
 
 from __future__ import annotations
 
@@ -7,9 +7,21 @@ import os
 import re
 import sys
 from types import FrameType
+from typing import Any
 
 
-def _users_frame() -> FrameType:
+def current_shell() -> Any:
+    """None outside IPython, which is then left unimported."""
+    return getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+
+
+def running_cell() -> Any:
+    """IPython's ExecutionResult for the cell that is running, if one is."""
+    shell = current_shell()
+    return shell.displayhook.exec_result if shell else None
+
+
+def users_frame() -> FrameType:
     frame = sys._getframe()
     while frame.f_back and str(frame.f_globals.get("__name__")).startswith("gpuprof."):
         frame = frame.f_back
@@ -19,14 +31,13 @@ def _users_frame() -> FrameType:
 def _place(frame: FrameType) -> str:
     filename = frame.f_code.co_filename
     # A cell's file name is a hash. IPython knows its number.
-    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
-    count = getattr(getattr(shell, "compile", None), "_filename_map", {}).get(filename)
+    count = getattr(getattr(current_shell(), "compile", None), "_filename_map", {}).get(filename)
     return f"{os.path.basename(filename) if count is None else f'In[{count}]'}:{frame.f_lineno}"
 
 
 def place() -> str:
     """Such as `life.py:12` or `In[3]:2`."""
-    return _place(_users_frame())
+    return _place(users_frame())
 
 
 def tag(given: str | None) -> str:
@@ -35,6 +46,6 @@ def tag(given: str | None) -> str:
         if not isinstance(given, str):
             raise TypeError(f"tag= takes text, not {type(given).__name__}.")
         return given
-    frame = _users_frame()
+    frame = users_frame()
     text = linecache.getline(frame.f_code.co_filename, frame.f_lineno)
     return re.sub(r"\s+", " ", f"{_place(frame)} {text}").strip()

@@ -106,7 +106,7 @@ def device_index(device: Any) -> int | None:
         return NOT_CUDA
     key = choice.device_key(device)
     try:
-        listed = _inventory()
+        listed = inventory()
     except DeviceError:
         return None
     driver = system().driver
@@ -119,8 +119,12 @@ def device_index(device: Any) -> int | None:
 def resolve(device: Any = None) -> Device:
     """The device that `device=` names, by default the current one, without live readings."""
     if device is None:
-        return _current(_inventory())
-    return _usable(choice.find(_inventory(), choice.device_key(device)))
+        return _current(inventory())
+    return _usable(find(device))
+
+
+def find(device: Any) -> Device:
+    return choice.find(inventory(), choice.device_key(device))
 
 
 def _current(listed: Sequence[Device]) -> Device:
@@ -141,10 +145,10 @@ def _usable(device: Device) -> Device:
 
 
 def _listed() -> tuple[Device, ...]:
-    return tuple(map(_with_live_readings, _inventory()))
+    return tuple(map(_with_live_readings, inventory()))
 
 
-def _inventory() -> tuple[Device, ...]:
+def inventory() -> tuple[Device, ...]:
     """At least one device, without the readings that change."""
     machine = system()
     driver = machine.driver
@@ -224,6 +228,6 @@ def _with_live_readings(device: Device) -> Device:
         device = replace(device, driver_version=nvml.driver_version())
         missing = "free memory"
         device = replace(device, uuid=nvml.full_uuid(device.uuid.removeprefix("GPU-")))
-        return replace(device, free_bytes=nvml.free_bytes(device.uuid))
+        return replace(device, free_bytes=nvml.total_and_free_bytes(nvml.handle(device.uuid))[1])
     except NvmlError as error:
         return replace(device, notes=(*device.notes, f"No reading of {missing}: {error}."))

@@ -7,7 +7,7 @@ from typing import Any
 from gpuprof.backend import memory
 from gpuprof.toolbox import callers
 from gpuprof.toolbox import context as contexts
-from gpuprof.toolbox.allocation import explaining_shortage
+from gpuprof.toolbox.allocation import Use, enlist, explaining_shortage
 from gpuprof.toolbox.array import described
 from gpuprof.toolbox.context import Context
 from gpuprof.toolbox.resource import CudaArray, Resource
@@ -60,6 +60,7 @@ class Texture(Resource):
             # Of one object's finalizers, the last to be added runs first.
             context.release_with(held, memory.destroy_texture, driver, texture)
         held.texture = int(texture)
+        enlist(held, Use(context, self.tag, self.nbytes))
         self._memory = held
         self.copy_from(array, stream=stream)
 

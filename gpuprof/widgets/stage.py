@@ -14,16 +14,25 @@ import ipywidgets
 
 from gpuprof.records.views import Shown
 from gpuprof.shell import output
+from gpuprof.toolbox.callers import current_shell
 
 _WIDGET = "application/vnd.jupyter.widget-view+json"
+
+_following: dict[Stage, None] = {}
+
+
+def close_all() -> None:
+    """Close every widget that has hooks in the shell, and with them their threads."""
+    for stage in list(_following):
+        stage._widget.close()
 
 
 class Stage:
     def __init__(
-        self, widget: Any, cell_starts: Callable[[], None], cell_ends: Callable[[], None]
+        self, widget: Any, cell_starts: Callable[[Any], None], cell_ends: Callable[[], None]
     ) -> None:
         self._widget, self._cell_starts, self._cell_ends = widget, cell_starts, cell_ends
-        self._shell = output.current_shell()
+        self._shell = current_shell()
         self._display_id: str | None = None
         self._hooks: dict[str, Callable[..., None]] = {}
 
@@ -42,20 +51,26 @@ class Stage:
 
     def follow_cells(self) -> None:
         if self._shell is not None and not self._hooks:
+            _following[self] = None
             self._hooks = {"pre_run_cell": self._before, "post_execute": self._after}
             for event, hook in self._hooks.items():
                 self._shell.events.register(event, hook)
 
     def leave_cells(self) -> None:
+        _following.pop(self, None)
         while self._hooks:
             self._shell.events.unregister(*self._hooks.popitem())
 
+    def cell_number(self) -> int:
+        """Of the cell that is starting."""
+        return int(self._shell.displayhook.prompt_count)
+
     def _before(self, info: object) -> None:
-        self._cell_starts()
+        self._cell_starts(info)
 
     def _after(self) -> None:
-        # This follows a widget's callback too, which may run on a thread beside a busy cell.
-        if self._shell.displayhook.exec_result is None:
+        # This also follows an inner cell, and a widget's callback on a thread beside a busy one.
+        if self._shell.displayhook.exec_result is None and not output.inside_a_cell():
             self._cell_ends()
 
     def show(self) -> None:
@@ -82,7 +97,7 @@ class Stage:
         self._display_id = None
         if self._widget.comm is not None:
             self._widget.layout.close()
-            anywidget.AnyWidget.close(self._widget)
+            ipywidgets.Widget.close(self._widget)
             vars(self._widget).pop("_ipython_display_", None)  # ipywidgets 7 turns it off
 
     def _live_bundle(self) -> dict[str, Any]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import numbers
 import threading
 from dataclasses import replace
-from importlib import resources
 from typing import Any, Self
 
 import anywidget
@@ -19,11 +18,10 @@ from gpuprof.measure.options import DEFAULT_SIZE, Options
 from gpuprof.measure.preview import read_pixel
 from gpuprof.records import Preview
 from gpuprof.render import html, images, picture
+from gpuprof.widgets import assets
 from gpuprof.widgets.stage import Stage
 
 MAX_FPS = 60
-
-_FILES = resources.files(__package__)
 
 
 class Viewer(anywidget.AnyWidget):
@@ -38,8 +36,8 @@ class Viewer(anywidget.AnyWidget):
     it stays, to zoom into and to read values from. Use `display=False` for a layout of your own.
     """
 
-    _esm = _FILES.joinpath("viewer.js").read_text("utf-8")
-    _css = str(html.style()) + _FILES.joinpath("viewer.css").read_text("utf-8")
+    _esm = assets.script("viewer.js")
+    _css = assets.styles("viewer.css")
 
     _frame = traitlets.Dict().tag(sync=True)
     _problem = traitlets.Unicode().tag(sync=True)
@@ -144,7 +142,7 @@ class Viewer(anywidget.AnyWidget):
         self._running = False  # another thread's update now waits for the lock
         self._feed.finish()
 
-    def _cell_starts(self) -> None:
+    def _cell_starts(self, info: object) -> None:
         with self._lock:
             if self._state == "ready":
                 self._state = "busy"

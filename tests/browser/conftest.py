@@ -38,6 +38,7 @@ def server(browser, tmp_path_factory):
     options = [
         *("--no-browser", "--allow-root", "--ip=127.0.0.1", "--expose-app-in-browser"),
         f"--IdentityProvider.token={token}",
+        "--JupyterNotebookApp.expose_app_in_browser=True",
         "--LabApp.news_url=None",
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
         "--LabApp.extension_manager=readonly",
@@ -60,21 +61,28 @@ def server(browser, tmp_path_factory):
 
 @pytest.fixture
 def lab(browser, server):
-    """Opens a notebook, runs it and gives the page."""
+    """Opens a notebook in JupyterLab or Notebook 7, runs it and gives the page."""
     folder, url, token = server
     context = browser.new_context(device_scale_factor=2)
     context.set_default_timeout(90_000)
 
-    def run(book):
+    def run(book, front_end="lab"):
         name = secrets.token_hex(4)
         nbformat.write(book, folder / f"{name}.ipynb")
         page = context.new_page()
         page.set_viewport_size({"width": 1200, "height": 3000})
-        page.goto(f"{url}doc/workspaces/{name}/tree/{name}.ipynb?token={token}")
+        page.errors = []
+        page.on("pageerror", lambda error: page.errors.append(str(error)))
+        page.on(
+            "console", lambda m: m.type == "error" and page.errors.append(f"{m.text} {m.location}")
+        )
+        place = f"doc/workspaces/{name}/tree" if front_end == "lab" else "notebooks"
+        page.goto(f"{url}{place}/{name}.ipynb?token={token}")
         page.wait_for_function(
             "window.jupyterapp?.shell.currentWidget?.sessionContext?.kernelDisplayStatus == 'idle'"
         )
         page.evaluate("jupyterapp.shell.collapseLeft()")
+        page.errors.clear()  # the front end's own, from before any of our code ran
         page.evaluate("void jupyterapp.commands.execute('notebook:run-all-cells')")
         return page
 

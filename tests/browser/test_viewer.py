@@ -46,8 +46,6 @@ for step in until("stop"):
     viewer.update(x.fill(step))
 viewer.update(x.fill(-1))"""
     page = lab(notebook(SETUP, loop))
-    errors = []
-    page.on("pageerror", errors.append)
     least = page.locator(".gp-viewer .gp-figure b").first
     for _ in range(5):
         expect(least).not_to_have_text(least.inner_text())
@@ -65,7 +63,7 @@ viewer.update(x.fill(-1))"""
     assert set(output.data) == {"text/plain", "text/html"}
     png = re.search(r"base64,([^\"]+)", output.data["text/html"])[1]
     assert base64.b64decode(png).startswith(b"\x89PNG")
-    assert not errors
+    assert not page.errors
 
 
 def test_a_live_viewer_zooms_reads_values_and_says_when_it_cannot(lab, server):

@@ -40,6 +40,8 @@ class Card:
     clock_khz: int = 1_980_000
     total_bytes: int = 80 << 30
     used_bytes: int = 0
+    reserved_bytes: int = 0  # and those of `processes`, are part of used_bytes
+    processes: dict = field(default_factory=dict)
     compute_mode: int = 0
     uuid: str = field(default_factory=lambda: str(uuid.uuid4()))
     prefix: str = "GPU"

@@ -1,11 +1,12 @@
 """The user's side of a simulated machine. `tests/gpu/real.py` has the same methods."""
 
+import time
 from contextlib import contextmanager
 from types import SimpleNamespace
 
 from gpuprof.backend.system import Libraries, install
 from tests.fakes.driver import Card, Context, SimulatedDriver
-from tests.fakes.nvml import SimulatedNvml
+from tests.fakes.nvml import ReplayedNvml, SimulatedNvml
 from tests.fakes.nvrtc import SimulatedNvrtc
 
 
@@ -90,3 +91,11 @@ class SimulatedGpu:
         self.api.version = self.api.CUDA_VERSION = 12040
         clock = self.api.clock
         install(Libraries(self.api, lambda: self.nvml, absent, clock.now_ns, clock.sleep))
+
+
+def replaying():
+    """A simulated GPU whose NVML gives a real one's recorded readings."""
+    nvml = ReplayedNvml(cards := [Card()])
+    gpu = SimulatedGpu(cards, load_nvml=lambda: nvml, now_ns=time.perf_counter_ns)
+    gpu.nvml = nvml
+    return gpu

@@ -1,11 +1,19 @@
-"""A simulated NVML over the simulated driver's cards."""
+"""A simulated NVML over the simulated cards, and one that replays a real card's readings."""
 
+import json
+import os
+import time
+from pathlib import Path
 from types import SimpleNamespace
+
+RECORDING = Path(__file__).parents[1] / "recordings" / "readings.json"
+NOT_SUPPORTED, GPU_IS_LOST = 3, 15
+MEANINGS = {3: "Not Supported", 6: "Not Found", 9: "Driver Not Loaded", 15: "GPU is lost"}
 
 
 class NVMLError(Exception):
     def __init__(self, value):
-        super().__init__({3: "Not Supported", 6: "Not Found", 9: "Driver Not Loaded"}[value])
+        super().__init__(MEANINGS[value])
         self.value = value
 
 
@@ -14,7 +22,16 @@ class SimulatedNvml:
 
     def __init__(self, cards):
         self.cards = cards
-        self.reports_memory = True
+        self.failing = {}  # a status, by a reading's name or a card's UUID
+        self.pid = os.getpid()  # this process, as NVML numbers it
+        self.tells_sizes = True
+        self.values = {"gpu": 40, "power": 250_000, "power_limit": 700_000, "temperature": 50}
+        self.values |= {"clocks": [1500, 2600], "max_clocks": [1980, 2619], "throttle": 0}
+
+    def _read(self, card, name):
+        if status := self.failing.get(name) or self.failing.get(card.uuid):
+            raise NVMLError(status)
+        return self.values.get(name)
 
     def nvmlInit(self):
         if not self.cards:
@@ -32,7 +49,61 @@ class SimulatedNvml:
                 return card
         raise NVMLError(6)
 
-    def nvmlDeviceGetMemoryInfo(self, card):
-        if not self.reports_memory:
-            raise NVMLError(3)
-        return SimpleNamespace(free=card.total_bytes - card.used_bytes)
+    def nvmlDeviceGetMemoryInfo(self, card, version=None):
+        used = self._read(card, "memory") or card.used_bytes
+        total = card.total_bytes
+        return SimpleNamespace(total=total, free=total - used, reserved=card.reserved_bytes)
+
+    def nvmlDeviceGetComputeRunningProcesses(self, card):
+        self._read(card, "processes")
+        ours = card.used_bytes - card.reserved_bytes - sum(card.processes.values())
+        sizes = {**card.processes, **({self.pid: ours} if ours else {})}
+        return [
+            SimpleNamespace(pid=pid, usedGpuMemory=nbytes if self.tells_sizes else 2**64 - 1)
+            for pid, nbytes in sizes.items()
+        ]
+
+    def nvmlDeviceGetGraphicsRunningProcesses(self, card):
+        return []
+
+    def nvmlSystemGetProcessName(self, pid):
+        return self.values.get("process_name", "/usr/bin/python3")
+
+    def nvmlDeviceGetUtilizationRates(self, card):
+        return SimpleNamespace(gpu=self._read(card, "gpu"))
+
+    def nvmlDeviceGetPowerUsage(self, card):
+        return self._read(card, "power")
+
+    def nvmlDeviceGetEnforcedPowerLimit(self, card):
+        return self._read(card, "power_limit")
+
+    def nvmlDeviceGetTemperature(self, card, sensor):
+        return self._read(card, "temperature")
+
+    def nvmlDeviceGetClockInfo(self, card, clock):
+        return self._read(card, "clocks")[clock - 1]
+
+    def nvmlDeviceGetMaxClockInfo(self, card, clock):
+        return self._read(card, "max_clocks")[clock - 1]
+
+    def nvmlDeviceGetCurrentClocksEventReasons(self, card):
+        return self._read(card, "throttle")
+
+    nvmlDeviceGetCurrentClocksThrottleReasons = nvmlDeviceGetCurrentClocksEventReasons
+
+
+class ReplayedNvml(SimulatedNvml):
+    """Plays tests/gpu/test_memory.py's recording round and round, on the real clock."""
+
+    def __init__(self, cards):
+        super().__init__(cards)
+        self.recording = json.loads(RECORDING.read_text())
+        cards[0].name, cards[0].total_bytes = self.recording["name"], self.recording["total"]
+        self.began_s = time.perf_counter()
+
+    def _read(self, card, name):
+        samples = self.recording["samples"]
+        index = int((time.perf_counter() - self.began_s) / self.recording["interval_s"])
+        self.values = samples[index % len(samples)]
+        return super()._read(card, name)

@@ -38,3 +38,16 @@ def test_four_frameworks_agree_with_a_synchronised_wall_clock(run):
 @pytest.mark.parametrize("name", ["life", "corners", "decoder"])
 def test_a_worked_example_matches_numpy(run, name):
     assert "matches NumPy" in all_text(run(f"{name}.ipynb"))  # which it asserts first
+
+
+def test_the_memory_notebook_names_each_cause(run):
+    pytest.importorskip("torch")
+    shown = all_text(run("memory.ipynb"))
+    for words in (
+        "(exact)",
+        "optimiser.state",
+        "'Out[",
+        "came back",
+        "kept autograd graph: losses",
+    ):
+        assert words in shown

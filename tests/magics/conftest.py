@@ -4,6 +4,8 @@ import pytest
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
+from tests.fakes.torch import SimulatedTorchCuda
+
 
 @pytest.fixture
 def shell(gpu, monkeypatch, tmp_path):
@@ -15,6 +17,9 @@ def shell(gpu, monkeypatch, tmp_path):
     shell.push({"gpu": gpu})
     assert shell.run_cell("import gpuprof\n%load_ext gpuprof").success
     yield shell
+    shell.run_line_magic("unload_ext", "gpuprof")
+    for name in ("last_exc", "last_value", "last_type", "last_traceback"):
+        vars(sys).pop(name, None)
     shell.cleanup()
     InteractiveShell.clear_instance()
 
@@ -30,3 +35,11 @@ def run(shell, capsys):
         return result
 
     return run
+
+
+@pytest.fixture
+def cuda(gpu, shell, monkeypatch):
+    """A stand-in for torch's pool, which cells know as `cuda`."""
+    monkeypatch.setitem(sys.modules, "torch.cuda", cuda := SimulatedTorchCuda(gpu))
+    shell.push({"cuda": cuda, "MIB": 1 << 20, "GIB": 1 << 30})
+    return cuda

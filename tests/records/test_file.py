@@ -95,7 +95,7 @@ def test_foreign_files_are_called_foreign(path):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        (lambda d: d.update(version=2), "newer gpuprof .*Upgrade"),
+        (lambda d: d.update(version=3), "newer gpuprof .*Upgrade"),
         (lambda d: d.update(kind="hologram"), "newer gpuprof .*hologram"),
         (lambda d: d.pop("version"), "damaged"),
         (lambda d: d["record"].pop("host_ms"), "damaged .*lacks 'host_ms'"),
@@ -132,4 +132,11 @@ def test_a_real_recording_in_format_1_opens():
     assert [(s.name, s.gpu_calls) for s in timing.sections] == [
         (name, 5) for name in ("upload", "forward", "backward", "optimiser")
     ]
+    assert timing.pools == ()
     assert sum(s.gpu_ms for s in timing.sections) == pytest.approx(timing.gpu_ms, rel=0.01)
+
+
+def test_a_real_recording_in_format_2_opens():
+    (pool,) = gpuprof.load(ROOT / "tests" / "recordings" / "format-2.gpuprof").pools
+    assert pool.name == "torch"
+    assert pool.peak_bytes > pool.after_bytes > 0

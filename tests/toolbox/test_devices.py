@@ -142,7 +142,7 @@ def test_the_environment_sets_the_default(gpu, monkeypatch):
 
 def test_a_reading_that_nvml_lacks_is_none_with_its_reason(machine):
     gpu = SimulatedGpu([Card(prefix="MIG")]).start()
-    gpu.nvml.reports_memory = False
+    gpu.nvml.failing["memory"] = 3
     (device,) = gpuprof.devices()
     assert (device.uuid[:4], device.free_bytes, device.driver_version) == ("MIG-", None, "580.0")
     assert noted(device, "Not Supported")

@@ -77,7 +77,7 @@ def test_the_colour_scale_never_narrows_and_widens_in_steps(gpu):
     assert scales[1:] == [(0, 1), (0, 1), (0, 1.2), (0, 1.2), (-3, 1.2), (-3, 1.2)]
 
 
-def test_a_bad_array_is_refused_at_once_or_named_with_the_last_good_frame(run):  # noqa: F811
+def test_a_bad_array_is_refused_at_once_or_named_with_the_last_good_frame(run):
     assert "dimensions" in str(run("gpuprof.Viewer().update([[[[[1]]]]])").error_in_exec)
     cell = "v = gpuprof.Viewer()\ntry: v.update([])\nexcept ValueError: v.update([[7]])"
     assert "max 7" in run(cell).text
@@ -86,7 +86,7 @@ def test_a_bad_array_is_refused_at_once_or_named_with_the_last_good_frame(run): 
     assert "The latest array was not drawn. This str cannot be drawn" in text
 
 
-def test_cells_leave_no_thread_widget_hook_or_memory_behind(run, shell, gpu):  # noqa: F811
+def test_cells_leave_no_thread_widget_hook_or_memory_behind(run, shell, gpu):
     def held():
         gc.collect()
         hooks = sum(map(len, shell.events.callbacks.values()))
@@ -142,7 +142,7 @@ def ask(viewer, **request):
         ("np.arange(10) * 1j", (0.99, 0.5), "[9] = 9j"),
     ],
 )
-def test_a_live_viewer_reads_exact_values(run, shell, array, point, reading):  # noqa: F811
+def test_a_live_viewer_reads_exact_values(run, shell, array, point, reading):
     assert run(
         f"import numpy as np\nx = {array}\nv = gpuprof.Viewer(x, live=True, size=200)"
     ).success
@@ -151,7 +151,7 @@ def test_a_live_viewer_reads_exact_values(run, shell, array, point, reading):  #
     run("v.close()")
 
 
-def test_a_live_viewer_zooms_into_a_slice_for_as_long_as_its_array_lives(run, shell):  # noqa: F811
+def test_a_live_viewer_zooms_into_a_slice_for_as_long_as_its_array_lives(run, shell):
     run("import numpy as np\nx = np.random.rand(2, 1000, 1000)")
     run("v = gpuprof.Viewer(x[1].T, live=True)")
     viewer = shell.user_ns["v"]

@@ -1,0 +1,58 @@
+"""Recognises each framework's out-of-memory error."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+_SIZE = r"([\d,.]+)\s*(bytes|[KMGTP]i?B|B)"
+# The first that fits decides: whose error it is, and where its text gives the size.
+_MESSAGES = (
+    ("gpuprof", r"CUDA_ERROR_OUT_OF_MEMORY.*?([\d,]+) (bytes) were asked for on (?!the host)"),
+    ("torch", rf"CUDA out of memory\. Tried to allocate (?:more than )?{_SIZE}?"),
+    ("torch", rf"would exceed allowed memory.*?Requested\s*: {_SIZE}"),
+    ("CuPy", rf"Out of memory allocating {_SIZE}"),
+    ("JAX", rf"RESOURCE_EXHAUSTED.*?(?:to allocate|request for|allocating) {_SIZE}"),
+    ("JAX", r"RESOURCE_EXHAUSTED.*?(?:[Oo]ut of memory|OUT_OF_MEMORY)"),
+    (
+        None,
+        r"CUDA(?: error| driver error|\s?\[?Error\]?)?:? out of memory|cudaErrorMemoryAllocation"
+        r"|CU(?:BLAS|DNN|FFT|SOLVER|SPARSE)_(?:STATUS_)?ALLOC_FAILED"
+        r"|CUDA_ERROR_OUT_OF_MEMORY(?!.*on the host)",
+    ),
+)
+_LONGEST_CHAIN = 8
+_LONGEST_MESSAGE = 4000
+
+
+class Failure(NamedTuple):
+    framework: str | None
+    asked_bytes: int | None
+    device: int | None
+    device_label: str | None
+
+
+def recognise(error: BaseException | None) -> Failure | None:
+    """Libraries often raise an error of their own from the framework's, so causes count too."""
+    for _ in range(_LONGEST_CHAIN):
+        if error is None:
+            break
+        if failure := _in_text(str(error)[:_LONGEST_MESSAGE]):
+            return failure
+        error = error.__cause__
+    return None
+
+
+def _in_text(text: str) -> Failure | None:
+    for framework, pattern in _MESSAGES:
+        if found := re.search(pattern, text, re.DOTALL):
+            asked = _bytes(*found.groups()) if found.groups() and found[2] else None
+            index = re.search(r"(?:GPU|on device) (\d+)", text)
+            label = re.search(r"asked for on (.+?), and", text)
+            return Failure(framework, asked, index and int(index[1]), label and label[1])
+    return None
+
+
+def _bytes(number: str, unit: str) -> int:
+    power = "KMGTP".find(unit[0]) + 1
+    return round(float(number.replace(",", "").rstrip(".")) * (1 << 10 * power))

@@ -1,0 +1,171 @@
+"""What an object holds, read without running any of the user's code.
+
+So it asks types and never objects: `isinstance`, `getattr`, `len` and `repr` can all be overridden.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+import types
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+MOST_ITEMS_EACH = 100_000
+
+_mro = type.__dict__["__mro__"].__get__
+_class_vars = type.__dict__["__dict__"].__get__
+_NATIVE_DESCRIPTORS = (types.GetSetDescriptorType, types.MemberDescriptorType)
+# Through their objects one reaches the whole interpreter, or the very things that are searching.
+_CLOSED = (
+    "IPython",
+    "ipykernel",
+    "ipywidgets",
+    "gpuprof",
+    "logging",
+    "matplotlib",
+    "pandas",
+    "zmq",
+)
+ATTRIBUTE, _KEY, _POSITION = "{}.{}", "{}[{!r}]", "list({})[{}]"
+
+Children = Iterable[tuple[str, Any, Any]]  # how a child is spelled, its key, and the child
+
+
+def is_a(value: Any, kind: type) -> bool:
+    return issubclass(type(value), kind)
+
+
+def member(name: Any) -> tuple[str, Any]:
+    name = name if type(name) is str else "?"
+    return (
+        (ATTRIBUTE, name)
+        if name.isidentifier()
+        else (_KEY, int(name) if name.isdecimal() else name)
+    )
+
+
+def nothing(value: Any) -> Children:
+    return ()
+
+
+def _package(kind: type) -> str:
+    module = _class_vars(kind).get("__module__")
+    return module.partition(".")[0] if type(module) is str else ""
+
+
+def reader_for(kind: type, is_array: bool) -> Callable[[Any], Children] | None:
+    if is_array:  # a subclass of torch's may only wrap the real tensor
+        is_wrapper = "__torch_dispatch__" in _class_vars(kind) and len(_mro(kind)) > 3
+        return attributes if is_wrapper else nothing
+    if issubclass(kind, type):
+        return _class_attributes
+    if issubclass(kind, types.ModuleType) or _package(kind) in _CLOSED:
+        return None
+    readers = [read for base, read in _READERS if issubclass(kind, base)][:1]
+    if any(
+        "__dict__" in _class_vars(base) or "__slots__" in _class_vars(base) for base in _mro(kind)
+    ):
+        readers.append(attributes)
+    if len(readers) < 2:
+        return readers[0] if readers else None
+    return lambda value: (child for read in readers for child in read(value))
+
+
+def attributes(value: Any) -> Children:
+    found: list[tuple[str, Any, Any]] = []
+    for base in _mro(type(value)):
+        members = _class_vars(base)
+        if type(own := members.get("__dict__")) in _NATIVE_DESCRIPTORS:
+            found += _named(own.__get__(value))
+        if "__slots__" in members:
+            for name, slot in members.items():
+                if type(slot) is types.MemberDescriptorType:
+                    try:
+                        found.append((ATTRIBUTE, name, slot.__get__(value)))
+                    except AttributeError:  # not set
+                        continue
+    return found
+
+
+def _named(names: Any) -> list[tuple[str, Any, Any]]:
+    items = _first(dict.items(names) if is_a(names, dict) else names.items())
+    return [(ATTRIBUTE, name, child) for name, child in items if type(name) is str]
+
+
+def _class_attributes(kind: type) -> Children:
+    return _named(_class_vars(kind)) if _package(kind) == "__main__" else ()
+
+
+def _first(items: Iterable[Any]) -> list[Any]:
+    """In one step, so that another thread cannot change the container meanwhile."""
+    return list(islice(items, MOST_ITEMS_EACH + 1))
+
+
+def _is_literal(key: Any) -> bool:
+    if type(key) is tuple:
+        return len(key) < 8 and all(type(part) in (str, int) for part in key)
+    return type(key) in (str, float, bool, type(None)) or (type(key) is int and abs(key) < 1 << 64)
+
+
+def _of_dict(mapping: Any) -> Children:
+    for i, (key, child) in enumerate(_first(dict.items(mapping))):
+        yield (_KEY, key, child) if _is_literal(key) else ("list({}.values())[{}]", i, child)
+
+
+def _of_sequence(base: Any, spelling: str) -> Callable[[Any], Children]:
+    return lambda items: ((spelling, i, x) for i, x in enumerate(_first(base.__iter__(items))))
+
+
+def _of_function(function: Any) -> Children:
+    for i, cell in enumerate(function.__closure__ or ()):
+        try:
+            yield "{}.__closure__[{}].cell_contents", i, cell.cell_contents
+        except ValueError:  # not set
+            continue
+    yield ATTRIBUTE, "__defaults__", function.__defaults__
+
+
+def _of_fields(base: type, *names: str) -> Callable[[Any], Children]:
+    return lambda value: [(ATTRIBUTE, n, _class_vars(base)[n].__get__(value)) for n in names]
+
+
+def _of_generator(generator: Any) -> Children:
+    # Before 3.13, reading a live frame's locals leaves a copy in it that would keep them alive.
+    frame = generator.gi_frame if sys.version_info >= (3, 13) else None
+    names = _named(frame.f_locals) if frame else ()
+    return [("{}.gi_frame.f_locals[{!r}]", name, child) for _, name, child in names]
+
+
+def frame_locals(traceback: types.TracebackType | None) -> Iterator[tuple[str, Any]]:
+    """The locals of each function that an error ended, as in `generate(): cache`."""
+    frames = []
+    while traceback:
+        frames.append(traceback.tb_frame)
+        traceback = traceback.tb_next
+    for frame in frames:
+        code, module = frame.f_code, str(frame.f_globals.get("__name__"))
+        if code.co_name != "<module>" and module.partition(".")[0] not in _CLOSED:
+            for _, name, value in _named(frame.f_locals):
+                yield f"{code.co_name}(): {name}", value
+
+
+def _of_error(error: BaseException) -> Children:
+    traceback, cause, context = _of_fields(BaseException, *_ERROR_FIELDS)(error)
+    locals_ = [("{}'s traceback, {}", name, value) for name, value in frame_locals(traceback[2])]
+    return [*locals_, cause, context]
+
+
+_ERROR_FIELDS = ("__traceback__", "__cause__", "__context__")
+_READERS: list[tuple[type, Callable[[Any], Children]]] = [
+    (dict, _of_dict),
+    *((base, _of_sequence(base, _KEY)) for base in (list, tuple, deque)),
+    *((base, _of_sequence(base, _POSITION)) for base in (set, frozenset)),
+    (types.FunctionType, _of_function),
+    (types.MethodType, _of_fields(types.MethodType, "__self__")),
+    (functools.partial, _of_fields(functools.partial, "func", "args", "keywords")),
+    (types.GeneratorType, _of_generator),
+    (BaseException, _of_error),
+]

@@ -1,0 +1,156 @@
+"""Finds the arrays that some names lead to, within fixed bounds."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from gpuprof.measure.contents import (
+    ATTRIBUTE,
+    MOST_ITEMS_EACH,
+    Children,
+    attributes,
+    is_a,
+    member,
+    nothing,
+    reader_for,
+)
+from gpuprof.measure.storage import Arrays
+
+MOST_ITEMS = 1_000_000
+MOST_OBJECTS = 150_000
+DEEPEST = 24
+
+PARAMETERS, GRADIENTS, BUFFERS = "parameters", "gradients", "buffers"
+STATE = "optimiser's state"
+
+
+class Node:
+    """A way to reach an object. Its name is put together only when it is shown."""
+
+    __slots__ = ("also", "depth", "group", "key", "parent", "root", "spelling")
+
+    def __init__(self, parent: Node | None, spelling: str, key: Any) -> None:
+        self.parent, self.spelling, self.key = parent, spelling, key
+        self.root: str = parent.root if parent else key
+        self.depth: int = parent.depth + 1 if parent else 0
+        self.group: tuple[Node, str] | None = parent.group if parent else None
+        self.also: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return self.spelling.format(self.parent.name, self.key) if self.parent else self.root
+
+    def lineage(self) -> Iterator[Node]:
+        node: Node | None = self
+        while node:
+            yield node
+            node = node.parent
+
+    def note_alias(self, root: str) -> None:
+        if root != self.root and root not in self.also and len(self.also) < 4:
+            self.also += (root,)
+
+
+class Walk:
+    """Breadth first, so that each array gets its shortest name. It holds them: drop it soon."""
+
+    def __init__(self, known: Arrays) -> None:
+        self._known = known
+        self.arrays: list[tuple[Node, Any]] = []
+        self.cut_short: list[str] = []  # the names that were not searched to their end
+        self._seen: dict[int, tuple[Node, Any]] = {}
+        self._readers: dict[int, Callable[[Any], Children] | None] = {}
+        self._array_types: set[int] = set()
+        self._types: list[type] = []  # keeps their ids from being reused
+        self._queue: deque[tuple[Node, Any]] = deque()
+        # An optimiser also lists the parameters, which read better under their model's name.
+        self._later: deque[tuple[Node, Any]] = deque()
+        self._items_left = self._objects_left = 0
+
+    def search(self, roots: Iterable[tuple[str, Any]]) -> None:
+        self._items_left, self._objects_left = MOST_ITEMS, MOST_OBJECTS
+        for name, value in roots:
+            self._reach(None, "", name, value)
+        while self._queue or self._later:
+            node, value = (self._queue or self._later).popleft()
+            if min(self._items_left, self._objects_left) <= 0 or node.depth >= DEEPEST:
+                self._cut(node)
+            elif issubclass(type(value), self._known.model_type):
+                self._expand_model(node, value)
+            else:
+                self._expand(node, value)
+
+    def _cut(self, node: Node) -> None:
+        if node.root not in self.cut_short[-8:]:
+            self.cut_short.append(node.root)
+
+    def _reach(
+        self, parent: Node | None, spelling: str, key: Any, value: Any, queue: bool = True
+    ) -> Node | None:
+        """Returns the node, if the value is worth one and has none yet."""
+        kind = type(value)
+        if self._reader(kind) is None:
+            return None
+        if earlier := self._seen.get(id(value)):
+            earlier[0].note_alias(parent.root if parent else key)
+            return None
+        self._objects_left -= 1
+        node = Node(parent, spelling, key)
+        self._seen[id(value)] = node, value
+        if id(kind) in self._array_types:
+            self.arrays.append((node, value))
+            if (gradient := self._known.gradient(value)) is not None:
+                self._reach(node, ATTRIBUTE, "grad", gradient)
+        if queue and self._readers[id(kind)] is not nothing:
+            is_optimisers = spelling is ATTRIBUTE and key == "param_groups"
+            (self._later if is_optimisers else self._queue).append((node, value))
+        return node
+
+    def _expand(self, node: Node, value: Any) -> None:
+        is_optimiser, readers = issubclass(type(value), self._known.optimiser_type), self._readers
+        read, count = self._readers[id(type(value))], 0
+        assert read
+        for count, (spelling, key, child) in enumerate(read(value), 1):
+            if count > MOST_ITEMS_EACH or self._objects_left <= 0:
+                self._cut(node)
+                break
+            if readers.get(id(type(child)), read) is not None:
+                found = self._reach(node, spelling, key, child)
+                if found and is_optimiser and key == "state":
+                    found.group = found, STATE
+        self._items_left -= count
+
+    def _expand_model(self, top: Node, model: Any) -> None:
+        """All its layers at once, since they are one holder."""
+        layers = deque([(top, model)])
+        while layers:
+            node, layer = layers.popleft()
+            if self._objects_left <= 0:
+                self._cut(node)
+                return
+            for _, key, child in attributes(layer):
+                if key not in ("_parameters", "_buffers", "_modules") or not is_a(child, dict):
+                    if not is_a(child, dict) or dict.__len__(
+                        child
+                    ):  # most are empty lists of hooks
+                        self._reach(node, ATTRIBUTE, key, child)
+                    continue
+                for name, part in list(dict.items(child)):
+                    first = len(self.arrays)
+                    found = self._reach(node, *member(name), part, queue=key != "_modules")
+                    if found and key == "_modules":
+                        layers.append((found, part))
+                    for i, (array, _) in enumerate(self.arrays[first:]):
+                        own = PARAMETERS if key == "_parameters" else BUFFERS
+                        array.group = top, GRADIENTS if i else own
+
+    def _reader(self, kind: type) -> Callable[[Any], Children] | None:
+        """None for a type that cannot lead to an array."""
+        if id(kind) not in self._readers:
+            self._types.append(kind)
+            if is_array := self._known.is_array_type(kind):
+                self._array_types.add(id(kind))
+            self._readers[id(kind)] = reader_for(kind, is_array)
+        return self._readers[id(kind)]

@@ -1,0 +1,82 @@
+"""The user's variables, and what IPython holds unseen: outputs and the last traceback."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from gpuprof.measure.contents import frame_locals
+from gpuprof.toolbox.callers import users_frame
+
+_RECENT = ("_", "__", "___")
+_OUTPUT_NAME = re.compile(r"_{1,3}|_\d+")
+_LAST = ("last_exc", "last_value", "last_type", "last_traceback")
+_HARMLESS = (bool, int, float, complex, str, bytes, type(None))
+_LONGEST_CHAIN = 8
+
+
+def _is_ipythons(shell: Any, name: str, value: Any) -> bool:
+    """A user may assign to `_` or `In` too, and then it is theirs."""
+    return name in shell.user_ns_hidden and shell.user_ns_hidden[name] is value
+
+
+def variables(shell: Any) -> list[tuple[str, Any]]:
+    """Outside IPython, the globals of the calling module and of the script."""
+    if shell is None:
+        names = {**vars(sys.modules["__main__"]), **users_frame().f_globals}
+    else:
+        names = {n: x for n, x in list(shell.user_ns.items()) if not _is_ipythons(shell, n, x)}
+    return [(n, x) for n, x in names.items() if type(n) is str and not re.match(r"__\w+__$", n)]
+
+
+def hidden(shell: Any) -> list[tuple[str, Any]]:
+    found: list[tuple[str, Any]] = []
+    if shell is not None:
+        found += [(f"Out[{n}]", x) for n, x in shell.history_manager.output_hist.items()]
+        listed = {id(value) for _, value in found}
+        recent = [(name, getattr(shell.displayhook, name)) for name in _RECENT]
+        recent += [(n, x) for n, x in shell.user_ns_hidden.items() if _OUTPUT_NAME.fullmatch(n)]
+        found += [(name, value) for name, value in recent if id(value) not in listed]
+    for traceback in dict.fromkeys(_tracebacks(shell)):
+        found += [(f"last traceback, {name}", value) for name, value in frame_locals(traceback)]
+    return found
+
+
+def _tracebacks(shell: Any) -> Iterator[Any]:
+    yield getattr(sys, "last_traceback", None)
+    error = getattr(sys, "last_value", None)
+    for _ in range(_LONGEST_CHAIN):
+        if error := error and (error.__cause__ or error.__context__):
+            yield error.__traceback__
+    if shell is not None:
+        yield getattr(shell.InteractiveTB, "tb", None)
+
+
+def drop(shell: Any) -> None:
+    """Outputs that are plain numbers or text, or our own records, hold no arrays and stay."""
+
+    def may_hold_arrays(value: Any) -> bool:
+        is_record = str(vars(type(value)).get("__module__")).startswith("gpuprof.records")
+        return type(value) not in _HARMLESS and not is_record
+
+    for name in _LAST:
+        vars(sys).pop(name, None)
+    if shell is None:
+        return
+    outputs = shell.history_manager.output_hist
+    for number in [number for number, value in outputs.items() if may_hold_arrays(value)]:
+        del outputs[number]
+    for name, value in list(shell.user_ns_hidden.items()):
+        if _OUTPUT_NAME.fullmatch(name) and may_hold_arrays(value):
+            if shell.user_ns.get(name) is value:
+                del shell.user_ns[name]
+            del shell.user_ns_hidden[name]
+            if name in _RECENT and name not in shell.user_ns:
+                shell.push({name: ""}, interactive=False)
+    for name in _RECENT:
+        if may_hold_arrays(getattr(shell.displayhook, name)):
+            setattr(shell.displayhook, name, "")
+    shell.InteractiveTB.tb = None
+    shell.last_execution_result = None

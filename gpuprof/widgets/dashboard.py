@@ -1,0 +1,111 @@
+"""The dashboard: five panels in tabs, and the static picture that they leave."""
+
+from __future__ import annotations
+
+import threading
+from typing import Any, Self
+
+import ipywidgets
+
+from gpuprof.measure import history
+from gpuprof.records.readings import Snapshot
+from gpuprof.shell.memory import memory
+from gpuprof.toolbox.callers import running_cell
+from gpuprof.widgets.live import LivePanel
+from gpuprof.widgets.panels import ArraysPanel, DevicePanel, MemoryPanel, Panel, TimersPanel
+from gpuprof.widgets.stage import Stage
+
+
+class Dashboard(ipywidgets.VBox):  # type: ignore[misc]
+    """The GPUs, live: readings, memory, timings, arrays and properties. It creates no context.
+
+        dashboard = gpuprof.Dashboard()
+        dashboard.close()  # leaves a static picture
+
+    `live`, `memory`, `timers`, `arrays` and `device` are widgets too. For a layout of your own,
+    pass `display=False`, and close the dashboard when you have finished with them.
+    """
+
+    def __init__(self, *, display: bool = True) -> None:
+        self._lock = threading.RLock()
+        self._snapshot: Snapshot | None = None
+        self._is_in_cell = False
+        self._made_in = _cell_id(running_cell().info) if display and running_cell() else None
+        self.live, self.memory, self.timers = LivePanel(), MemoryPanel(), TimersPanel()
+        self.arrays, self.device = ArraysPanel(), DevicePanel()
+        self._panels: list[Panel] = [self.memory, self.timers, self.arrays, self.device]
+        self._tabs = ipywidgets.Tab([self.live, *self._panels])
+        for i, title in enumerate(("Live", "Memory", "Timers", "Arrays", "Device")):
+            self._tabs.set_title(i, title)
+        if self.live._problem:  # open on a panel that has something to show
+            self._tabs.selected_index = 2
+        self._button = ipywidgets.Button(description="Close", tooltip="Leave a static picture")
+        self._button.on_click(lambda _: self.close())
+        super().__init__([self._tabs.add_class("gp-tabs"), self._button.add_class("gp-close")])
+        self.add_class("gp-dashboard")
+        self._stage = Stage(self, self._cell_starts, self._cell_ends)
+        self._stage.follow_cells()
+        if cell := running_cell():
+            self._mark_busy(cell.execution_count)
+        if display:
+            self._stage.show()
+
+    def _cell_starts(self, info: Any) -> None:
+        if self._made_in and _cell_id(info) == self._made_in:  # which clears its output
+            self.close()
+        else:
+            self._mark_busy(self._stage.cell_number())
+
+    def _mark_busy(self, number: int | None) -> None:
+        with self._lock:
+            if not self._is_in_cell and self.comm is not None:
+                self._is_in_cell = self._button.disabled = True
+                self.live._cell_starts(f"[{number or ' '}]")
+                for panel in self._panels:
+                    panel._cell_starts()
+
+    def _cell_ends(self) -> None:
+        with self._lock:
+            if self._is_in_cell and self.comm is not None:
+                self.live._cell_ends()
+                for panel in self._panels:
+                    panel._cell_ends()
+                self._is_in_cell = self._button.disabled = False
+
+    def close(self) -> None:
+        """Stop, and leave the charts, the memory and the results as a static picture."""
+        with self._lock:
+            if self.comm is None or not hasattr(self, "_stage"):
+                return
+            self.live.close()
+            try:
+                self._snapshot = Snapshot(
+                    readings=self.live._readings,
+                    cells=tuple(self.live._cells),
+                    memory=memory(),
+                    history=history.so_far(wait=False),
+                )
+            finally:
+                self._stage.close(self._snapshot, "The dashboard is closed.")
+                own = [self._tabs, self._tabs.layout, self._button, self._button.layout]
+                for widget in (*self._panels, *own, self._button.style):
+                    widget.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _ipython_display_(self) -> None:
+        if self._snapshot is not None:
+            self._stage.show_static(self._snapshot)
+        else:
+            self._stage.show()
+
+    def __repr__(self) -> str:
+        return "gpuprof's dashboard" if self._snapshot is None else repr(self._snapshot)
+
+
+def _cell_id(info: Any) -> str | None:
+    return getattr(info, "cell_id", None)

@@ -1,0 +1,62 @@
+// Shows the HTML that Python draws, and tells Python of clicks and of who is looking.
+
+const PENDING_MS = 1000;
+
+function render({ model, el }) {
+  el.innerHTML = `<div class="gpuprof gp-panel tex2jax_ignore mathjax_ignore">
+    <fieldset></fieldset><div class="gp-quiet gp-busy">Paused while a cell runs.</div></div>`;
+  const [body, hint] = el.firstElementChild.children;
+  const view = Math.random().toString(36);
+  let timer, shows = false;
+
+  const send = (action, value = "") => model.send({ action, value });
+
+  function showState() {
+    body.disabled = model.get("_is_busy");
+    hint.style.visibility = body.disabled && body.querySelector("[data-action]") ? "" : "hidden";
+    clearTimeout(timer);
+    // A result that the GPU has not finished is asked for again, since nothing else will tell.
+    if (shows && !body.disabled && body.querySelector("[data-pending]")) {
+      timer = setTimeout(() => (send("refresh"), showState()), PENDING_MS);
+    }
+  }
+
+  function draw() {
+    const scrolled = body.querySelector(".gp-list")?.scrollTop;
+    const focused = body.contains(document.activeElement) && document.activeElement;
+    // Python's templates have escaped the user's text.
+    body.innerHTML = model.get("_html");
+    body.querySelector(".gp-list")?.scrollTo(0, scrolled);
+    const isSame = (control) =>
+      control.dataset.action === focused.dataset.action &&
+      (control.tagName === "SELECT" || control.value === focused.value);
+    if (focused) [...body.querySelectorAll("[data-action]")].find(isSame)?.focus({ preventScroll: true });
+    showState();
+  }
+
+  body.onchange = ({ target }) => send(target.dataset.action, target.value);
+  body.onclick = ({ target }) => {
+    if (target.matches("button")) send(target.dataset.action);
+    else if (!target.matches("input")) target.closest("tr")?.querySelector("input:enabled")?.click();
+  };
+
+  const sight = new IntersectionObserver((changes) => {
+    if (shows === changes.at(-1).isIntersecting) return;
+    shows = !shows;
+    model.send({ view, shows });
+    showState();
+  });
+  sight.observe(el);
+
+  model.on("change:_html", draw);
+  model.on("change:_is_busy", showState);
+  draw();
+  return () => {
+    sight.disconnect();
+    clearTimeout(timer);
+    model.off("change:_html", draw);
+    model.off("change:_is_busy", showState);
+  };
+}
+
+export default { render };
