@@ -20,8 +20,9 @@ from benchmarks import table
 from benchmarks.magics import STOPWATCH
 from gpuprof.backend.system import install, system
 from gpuprof.measure.monitor import INTERVAL_S, monitor
+from gpuprof.records.readings import COLUMNS
 
-PAIRS = 24
+PAIRS = 15
 CELLS = 40
 
 # The host's own speed drifts by more than the effect, so each lap is also held against the median
@@ -32,7 +33,7 @@ import statistics, time, torch, gpuprof
 tiny = torch.zeros(1, device="cuda")
 
 def lap():
-    steps, end = [], time.perf_counter() + 1
+    steps, end = [], time.perf_counter() + 2
     while (began := time.perf_counter()) < end:
         for _ in range(100):
             tiny.add_(1)
@@ -40,9 +41,10 @@ def lap():
     return statistics.mean(steps), statistics.mean(steps) / statistics.median(steps)
 
 def pair(dashboard):
-    dashboard.live._view_count = 1
+    dashboard.live._answer(None, {"view": "", "shows": True}, [])
+    time.sleep(0.1)  # past the sampler's start
     watched = lap()
-    dashboard.live._view_count = 0
+    dashboard.live._answer(None, {"view": "", "shows": False}, [])
     return [a / b - 1 for a, b in zip(watched, lap())]
 """
 
@@ -91,18 +93,17 @@ def an_hour() -> None:
         dashboard.live.observe(lambda _: first.set(), "_window")
         first.wait(10)
         tracemalloc.start()
-        for minutes in (10, 50):
+        for minutes in (10, 50, 60):
             for _ in range(round(minutes * 60 / INTERVAL_S)):
                 monitor().sample()
             gc.collect()
             rows.append(tracemalloc.get_traced_memory()[0] / 1024)
         tracemalloc.stop()
     install(libraries)
-    met = table.verdict(rows[1] <= rows[0] * 1.05)
-    header = ["After 10 minutes", "After an hour", "No growth"]
-    table.show(
-        "An open dashboard's memory, in KiB", header, [[f"{rows[0]:.0f}", f"{rows[1]:.0f}", met]]
-    )
+    header = ["After 10 minutes", "After an hour", "After two", "An hour's samples, if kept"]
+    kept_kib = 3600 / INTERVAL_S * len(COLUMNS) * 8 / 1024
+    cells = [f"{kib:.0f}" for kib in (*rows, kept_kib)]
+    table.show("An open dashboard's memory, in KiB", header, [cells])
 
 
 def main() -> None:

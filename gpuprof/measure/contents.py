@@ -17,6 +17,7 @@ MOST_ITEMS_EACH = 100_000
 
 _mro = type.__dict__["__mro__"].__get__
 _class_vars = type.__dict__["__dict__"].__get__
+_PLAIN_TYPES = frozenset(map(id, (bool, int, float, complex, str, bytes, type(None))))
 _NATIVE_DESCRIPTORS = (types.GetSetDescriptorType, types.MemberDescriptorType)
 # Through their objects one reaches the whole interpreter, or the very things that are searching.
 _CLOSED = (
@@ -78,7 +79,7 @@ def attributes(value: Any) -> Children:
     found: list[tuple[str, Any, Any]] = []
     for base in _mro(type(value)):
         members = _class_vars(base)
-        if type(own := members.get("__dict__")) in _NATIVE_DESCRIPTORS:
+        if issubclass(type(own := members.get("__dict__")), _NATIVE_DESCRIPTORS):
             found += _named(own.__get__(value))
         if "__slots__" in members:
             for name, slot in members.items():
@@ -104,10 +105,14 @@ def _first(items: Iterable[Any]) -> list[Any]:
     return list(islice(items, MOST_ITEMS_EACH + 1))
 
 
+def is_plain(value: Any) -> bool:
+    """By id, since even comparing types asks their metaclass."""
+    return id(type(value)) in _PLAIN_TYPES
+
+
 def _is_literal(key: Any) -> bool:
-    if type(key) is tuple:
-        return len(key) < 8 and all(type(part) in (str, int) for part in key)
-    return type(key) in (str, float, bool, type(None)) or (type(key) is int and abs(key) < 1 << 64)
+    parts = key if type(key) is tuple and len(key) < 8 else (key,)
+    return all(is_plain(x) and (type(x) is not int or abs(x) < 1 << 64) for x in parts)
 
 
 def _of_dict(mapping: Any) -> Children:

@@ -38,17 +38,23 @@ class _Group:
 def find(variables: Roots, hidden: Sequence[tuple[str, Any]], driver: Driver) -> Found:
     known = Arrays()
     with known.undisturbed():
-        walk = Walk(known)
-        walk.search(variables)
-        walk.search(hidden)
-        claims = _once_each(
-            (storage, node, array)
-            for node, array in walk.arrays
-            for storage in known.storages(array, driver)
-        )
-        groups = sorted(_gathered(_grouped(claims)), key=lambda group: -group.nbytes)
-        unseen = {name for name, _ in hidden}
-        holders = [_holder(group, known, unseen) for group in groups[:MOST_HOLDERS]]
+        return _find(known, variables, hidden, driver)
+
+
+def _find(
+    known: Arrays, variables: Roots, hidden: Sequence[tuple[str, Any]], driver: Driver
+) -> Found:
+    walk = Walk(known)
+    walk.search(variables)
+    walk.search(hidden)
+    claims = _once_each(
+        (storage, node, array)
+        for node, array in walk.arrays
+        for storage in known.storages(array, driver)
+    )
+    groups = sorted(_gathered(_grouped(claims)), key=lambda group: -group.nbytes)
+    unseen = {name for name, _ in hidden}
+    holders = [_holder(group, known, unseen) for group in groups[:MOST_HOLDERS]]
     for device in {group.device for group in groups[MOST_HOLDERS:]}:
         rest = [group.nbytes for group in groups[MOST_HOLDERS:] if group.device == device]
         name = f"({len(rest):,} smaller holders)"

@@ -19,7 +19,7 @@ from gpuprof.frameworks import pools as frameworks
 from gpuprof.measure import contents, holders, peaks, walk
 from gpuprof.measure.holders import Found, Roots
 from gpuprof.records import Device, MemoryReport
-from gpuprof.records.memory import DeviceMemory, Holder, Pool, Process
+from gpuprof.records.memory import DeviceMemory, Holder, Pool, Process, graph_keepers
 from gpuprof.toolbox import devices
 
 UNNAMED = "(no Python name)"
@@ -58,10 +58,9 @@ def _unnamed(card: DeviceMemory, found: Found) -> Holder | None:
     nbytes = sum(pool.in_use_bytes for pool in card.pools) - found.pooled_bytes.get(card.index, 0)
     if nbytes < _LEAST_UNNAMED_BYTES:
         return None
-    keepers = [h.name for h in found.holders if h.has_autograd_graph and h.device == card.index]
     detail = "workspaces, autograd graphs, or arrays inside libraries"
-    if keepers:
-        detail = f"may be the autograd graph behind {', '.join(keepers[:2])}"
+    if keepers := graph_keepers(h for h in found.holders if h.device == card.index):
+        detail = f"may be the autograd graph behind {keepers}"
     return Holder(name=UNNAMED, nbytes=nbytes, detail=detail, device=card.index, kind="unnamed")
 
 

@@ -16,7 +16,7 @@ from gpuprof.records import Device
 from gpuprof.records.readings import COLUMNS, Readings
 from gpuprof.toolbox import devices
 
-INTERVAL_S = 0.5
+INTERVAL_S = 1  # each sample takes the GIL from the user's loop some twenty times
 WINDOW_S = 120
 _LIMITED = ("used_bytes", "power_w", "clock_mhz", "memory_clock_mhz")
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 from gpuprof.backend import memory
@@ -52,18 +53,36 @@ class Arrays:
     def __init__(self) -> None:
         self._bases = {name: base for name, at in _BASES.items() if (base := _loaded(*at))}
         self._torch = self._bases.get(TORCH)
+        self._owners: dict[int, str] = {}
         self.model_type = _loaded("torch.nn", "Module") or ()
         self.optimiser_type = _loaded("torch.optim", "Optimizer") or ()
 
-    def undisturbed(self) -> AbstractContextManager[Any]:
-        """A subclass's `__torch_function__` would otherwise run for every question."""
-        return _loaded("torch._C", "DisableTorchFunction")() if self._torch else nullcontext()
+    @contextmanager
+    def undisturbed(self) -> Iterator[None]:
+        """Keeps out a subclass's `__torch_function__`, and the collector.
+
+        A search makes many small objects, and each full collection that they set off takes a
+        tenth of a second with a framework loaded.
+        """
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            with _loaded("torch._C", "DisableTorchFunction")() if self._torch else nullcontext():
+                yield
+        finally:
+            if was_collecting:
+                gc.enable()
 
     def is_array_type(self, kind: type) -> bool:
         return any(derives(kind, base) for base in self._bases.values())
 
     def owner(self, array: Any) -> str:
-        return next(name for name, base in self._bases.items() if derives(type(array), base))
+        kind = type(array)
+        if id(kind) not in self._owners:
+            self._owners[id(kind)] = next(
+                n for n, base in self._bases.items() if derives(kind, base)
+            )
+        return self._owners[id(kind)]
 
     def field(self, array: Any, name: str) -> Any:
         own: Any = getattr(self._bases[self.owner(array)], name, None)
@@ -102,11 +121,16 @@ class Arrays:
 
     def _of_torch(self, array: Any, driver: Driver) -> Iterator[Storage]:
         tensor = self._bases[TORCH]
-        names = _SPARSE_PARTS.get(str(tensor.layout.__get__(array)))
-        for part in [getattr(tensor, name)(array) for name in names] if names else [array]:
-            held = tensor.untyped_storage(part)
-            if (device := held.device).type == "cuda" and (start := held.data_ptr()):
-                yield Storage(device.index, start, held.nbytes(), TORCH)
+        if not tensor.is_cuda.__get__(array):
+            return
+        try:
+            parts = [tensor.untyped_storage(array)]
+        except RuntimeError:  # a sparse one has several
+            names = _SPARSE_PARTS.get(str(tensor.layout.__get__(array)), ())
+            parts = [getattr(tensor, name)(array).untyped_storage() for name in names]
+        for held in parts:
+            if start := held.data_ptr():
+                yield Storage(tensor.get_device(array), start, held.nbytes(), TORCH)
 
     def _of_cupy(self, array: Any, driver: Driver) -> Iterator[Storage]:
         held = self.field(array, "data").mem

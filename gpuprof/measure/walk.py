@@ -49,7 +49,8 @@ class Node:
             node = node.parent
 
     def note_alias(self, root: str) -> None:
-        if root != self.root and root not in self.also and len(self.also) < 4:
+        root = root.partition(", ")[0]  # a traceback's many locals are one way to reach it
+        if root != self.root.partition(", ")[0] and root not in self.also and len(self.also) < 4:
             self.also += (root,)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -53,7 +54,8 @@ class Process:
 class Holder:
     """What keeps some memory alive. Storage that has several names counts under the first.
 
-    kind: "variable"; "hidden" for what IPython holds unseen; "unnamed" for what no search found.
+    kind: "variable"; "hidden" for what IPython holds unseen; "unnamed" for what no search found;
+        "rest" for the sum of all past the 200 largest.
     also: the other variables through which some of it is reached.
     """
 
@@ -64,6 +66,12 @@ class Holder:
     kind: str = "variable"
     also: tuple[str, ...] = ()
     has_autograd_graph: bool = False
+
+
+def graph_keepers(holders: Iterable[Holder]) -> str:
+    """The variables that keep an autograd graph, as in "losses and state"; empty if none does."""
+    keepers = (h for h in holders if h.has_autograd_graph and h.kind == "variable")
+    return " and ".join(list(dict.fromkeys(re.sub(r"\[\d+\]$", "", h.name) for h in keepers))[:2])
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from gpuprof.records import memory
@@ -80,11 +81,10 @@ def _of_holders(holders: Sequence[Holder], least: float) -> Iterator[str]:
     def total(kind: str) -> int:
         return sum(holder.nbytes for holder in holders if holder.kind == kind)
 
-    variables = [holder for holder in holders if holder.kind == "variable"]
-    keepers = [holder for holder in variables if holder.has_autograd_graph]
+    keepers = shorten(memory.graph_keepers(holders), 80)
     if keepers and total("unnamed") >= least:
         yield (
-            f"A kept autograd graph: {_names(keepers)} can hold every activation behind it, and "
+            f"A kept autograd graph: {keepers} can hold every activation that led to it, and "
             f"{format_bytes(total('unnamed'))} has no other name. Keep x.item() or x.detach(), or "
             "run under torch.no_grad()."
         )
@@ -95,9 +95,13 @@ def _of_holders(holders: Sequence[Holder], least: float) -> Iterator[str]:
         )
     elif not keepers and total("unnamed") >= least and any(h.has_autograd_graph for h in holders):
         yield "The traceback keeps this run's autograd graph. Run %gpumem --release."
-    if large := [holder for holder in variables[:2] if holder.nbytes >= least]:
-        size = format_bytes(sum(holder.nbytes for holder in large))
-        yield f"Deleting {_names(large)}, or moving that to the host, would free {size}."
+    sizes = Counter[str]()
+    for holder in holders:
+        sizes[holder.name] += holder.nbytes * (holder.kind == "variable")
+    if large := [
+        f"{shorten(x)} holds {format_bytes(n)}" for x, n in sizes.most_common(2) if n >= least > 0
+    ]:
+        yield f"{' and '.join(large)}. Delete what you have finished with, or move it to the host."
 
 
 def _of_others(card: DeviceMemory, least: float) -> Iterator[str]:
@@ -108,7 +112,3 @@ def _of_others(card: DeviceMemory, least: float) -> Iterator[str]:
             f"Other processes hold {format_bytes(others)}{f' (PID {pids})' if pids else ''}. "
             "Shut down the kernels that you have finished with."
         )
-
-
-def _names(holders: Sequence[Holder]) -> str:
-    return " and ".join(list(dict.fromkeys(shorten(holder.name) for holder in holders))[:2])

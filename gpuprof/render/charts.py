@@ -63,6 +63,7 @@ def to_png(readings: Readings, cells: Sequence[CellSpan]) -> bytes:
         for cell in cells:
             span = cell.start_s - now_s, (cell.end_s or now_s) - now_s
             axes.axvspan(*span, color=_INK, alpha=0.13, linewidth=0)
+            axes.axvline(span[0], color=_INK, alpha=0.5, linewidth=0.5)
             if axes is grid[0] and span[1] - max(span[0], start) > -start / 10:
                 place = max(span[0], start), 0.98
                 where = axes.get_xaxis_transform()

@@ -7,13 +7,12 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from gpuprof.measure.contents import frame_locals
+from gpuprof.measure.contents import frame_locals, is_plain
 from gpuprof.toolbox.callers import users_frame
 
 _RECENT = ("_", "__", "___")
 _OUTPUT_NAME = re.compile(r"_{1,3}|_\d+")
 _LAST = ("last_exc", "last_value", "last_type", "last_traceback")
-_HARMLESS = (bool, int, float, complex, str, bytes, type(None))
 _LONGEST_CHAIN = 8
 
 
@@ -28,7 +27,7 @@ def variables(shell: Any) -> list[tuple[str, Any]]:
         names = {**vars(sys.modules["__main__"]), **users_frame().f_globals}
     else:
         names = {n: x for n, x in list(shell.user_ns.items()) if not _is_ipythons(shell, n, x)}
-    return [(n, x) for n, x in names.items() if type(n) is str and not re.match(r"__\w+__$", n)]
+    return [(n, x) for n, x in names.items() if type(n) is str and n[:2] + n[-2:] != "____"]
 
 
 def hidden(shell: Any) -> list[tuple[str, Any]]:
@@ -59,7 +58,7 @@ def drop(shell: Any) -> None:
 
     def may_hold_arrays(value: Any) -> bool:
         is_record = str(vars(type(value)).get("__module__")).startswith("gpuprof.records")
-        return type(value) not in _HARMLESS and not is_record
+        return not is_plain(value) and not is_record
 
     for name in _LAST:
         vars(sys).pop(name, None)

@@ -49,9 +49,10 @@ function drawTime(tile, view) {
     const [from, to] = [Math.max(view.x(start), 0), Math.min(view.x(end ?? view.now), 100)];
     if (to < 0 || from > 100) continue;
     shape(tile.svg, "rect", { class: "gp-cell", x: from, width: Math.max(to - from, 0.4), height: 100 });
+    if (to - from > 2 && from > 0) shape(tile.svg, "line", { class: "gp-edge", x1: from, x2: from, y2: 100 });
     if (to - from > 2 && from >= taken) {
       add(tile.axis, "span", "gp-mark", name).style.left = `${Math.min(from, 90)}%`;
-      taken = from + 12;
+      taken = from + 2.2 * name.length;
     }
   }
   if (view.at !== null) {
@@ -163,7 +164,10 @@ function render({ model, el }) {
   model.on("change:_window", draw);
   model.on("change:_problem", draw);
   draw();
+  const view = Math.random().toString(36);
+  model.send({ view, shows: true });
   return () => {
+    model.send({ view, shows: false });
     model.off("change:_window", draw);
     model.off("change:_problem", draw);
   };

@@ -28,11 +28,13 @@ class LivePanel(anywidget.AnyWidget):
     _window = traitlets.Dict().tag(sync=True)
     _problem = traitlets.Unicode().tag(sync=True)
 
+    _views: set[str]
     _cells: deque[CellSpan]
     _readings: tuple[Readings, ...]
 
     def __init__(self) -> None:
         self._monitor, self._cells, self._readings = monitor(), deque(maxlen=_MOST_CELLS), ()
+        self._views = set()
         setup = {
             "columns": COLUMNS,
             "charts": [chart._asdict() for chart in charts.CHARTS],
@@ -41,8 +43,8 @@ class LivePanel(anywidget.AnyWidget):
             "window": WINDOW_S,
             "interval": INTERVAL_S,
         }
-        super().__init__(_setup=setup, _view_count=0)
-        self.observe(self._views_changed, "_view_count")
+        super().__init__(_setup=setup)
+        self.on_msg(self._answer)
         self._listen()
 
     def _listen(self) -> None:
@@ -51,9 +53,10 @@ class LivePanel(anywidget.AnyWidget):
         except DeviceError as error:
             self._problem = f"There is nothing to chart. {error}"
 
-    def _views_changed(self, change: Any) -> None:
-        """Once its output is cleared, nobody needs the readings."""
-        if not change.new:
+    def _answer(self, _: object, request: dict[str, Any], buffers: object) -> None:
+        """A view has come or gone. Once its output is cleared, nobody needs the readings."""
+        (self._views.add if request["shows"] else self._views.discard)(request["view"])
+        if not self._views:
             self._monitor.leave(self._receive)
         elif self.comm is not None:
             self._listen()

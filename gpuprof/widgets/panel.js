@@ -53,6 +53,7 @@ function render({ model, el }) {
   draw();
   return () => {
     sight.disconnect();
+    if (shows) model.send({ view, shows: false });
     clearTimeout(timer);
     model.off("change:_html", draw);
     model.off("change:_is_busy", showState);

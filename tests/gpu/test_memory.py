@@ -35,7 +35,8 @@ def nvidia_smi(*fields):
 
 def outputs(*cells):
     book = execute(notebook(*cells), ROOT, allow_errors=True)
-    return [" ".join(text(cell).split()) for cell in book.cells]
+    errors = [" ".join(output.get("evalue", "") for output in cell.outputs) for cell in book.cells]
+    return [" ".join(f"{text(c)} {e}".split()) for c, e in zip(book.cells, errors, strict=True)]
 
 
 def holders(**names):

@@ -129,7 +129,7 @@ def holder(name, gib, kind="variable", graph=False):
     [
         ("torch", 99, [], [], "more than the whole card"),
         ("torch", 4, [pool("torch", 40, 39)], [], "Fragmentation: torch has 39 GiB"),
-        ("torch", 4, [pool("torch", 79, 0)], [holder("x", 79)], "Deleting x"),
+        ("torch", 4, [pool("torch", 79, 0)], [holder("x", 79)], "x holds 79 GiB"),
         ("torch", 4, [pool("JAX", 1, 59, 60)], [], "JAX preallocated 60 GiB"),
         ("torch", 4, [pool("CuPy", 1, 59)], [], "CuPy has 59 GiB cached"),
         ("JAX", 4, [pool("JAX", 59, 1, 60)], [], "JAX keeps to 60 GiB"),

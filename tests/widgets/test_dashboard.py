@@ -17,6 +17,10 @@ def samplers():
     return sum(thread.name == "gpuprof monitor" for thread in threading.enumerate())
 
 
+def look_at(panel, shows=True):
+    panel._handle_custom_msg({"view": "a", "shows": shows}, [])
+
+
 def click(panel, action, value=""):
     panel._handle_custom_msg({"action": action, "value": str(value)}, [])
     return panel._html
@@ -59,7 +63,7 @@ def test_only_the_window_is_kept(gpu, sample):
         gpu.sleep(500)
         (readings,) = sample()
     times = readings.column("time_s")
-    assert times[-1] - times[0] == pytest.approx(monitoring.WINDOW_S, abs=0.6)
+    assert times[-1] - times[0] == pytest.approx(monitoring.WINDOW_S, abs=1)
 
 
 def test_one_sampler_serves_all_dashboards_and_opening_them_starts_no_cuda(machine):
@@ -68,11 +72,11 @@ def test_one_sampler_serves_all_dashboards_and_opening_them_starts_no_cuda(machi
     assert (samplers(), gpu.api.initialised_in) == (1, None)
     assert isinstance(first.live, ipywidgets.DOMWidget)
     first.close()
-    second.live._view_count = 1
+    look_at(second.live)
     assert samplers() == 1
-    second.live._view_count = 0
+    look_at(second.live, False)
     assert samplers() == 0
-    second.live._view_count = 1
+    look_at(second.live)
     assert samplers() == 1
     second.close(), second.close()
     assert (samplers(), len(ipywidgets.widgets.widget._instances)) == (0, widgets)
@@ -96,7 +100,7 @@ def test_a_panel_is_drawn_after_a_cell_only_while_it_is_seen_and_keeps_no_array(
     panel = shell.user_ns["dashboard"].memory
     run("first = gpuprof.empty((4, 4))")
     assert "first" not in panel._html
-    panel._handle_custom_msg({"view": "a", "shows": True}, [])
+    look_at(panel)
     assert "first" in panel._html
     assert "data:image/png" in click(shell.user_ns["dashboard"].arrays, "pick", "first")
     run("del first")
