@@ -120,7 +120,7 @@ def _holder(group: _Group, known: Arrays, unseen: set[str]) -> Holder:
     else:
         shape, dtype = known.describe(array)
         detail = f"{' × '.join(map(str, shape))} {dtype}".strip()
-    ways = [*group.node.lineage(), *(member for member, _ in group.members)]
+    ways = [*group.node.lineage(), *(member for member, _ in group.members if member.also)]
     return Holder(
         name=group.node.name,
         nbytes=group.nbytes,
@@ -128,5 +128,6 @@ def _holder(group: _Group, known: Arrays, unseen: set[str]) -> Holder:
         device=group.device,
         kind="hidden" if group.node.root in unseen else "variable",
         also=tuple(dict.fromkeys(root for way in ways for root in way.also))[:4],
-        has_autograd_graph=any(known.has_graph(array) for _, array in group.members),
+        has_autograd_graph=group.what is None
+        and any(known.has_graph(array) for _, array in group.members),
     )

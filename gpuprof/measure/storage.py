@@ -24,6 +24,8 @@ _BASES = {
     OURS: ("gpuprof.toolbox.resource", "Resource"),
     "NumPy": ("numpy", "ndarray"),
 }
+# From what only stands for an array, or one whose constructor failed, as a traceback may hold.
+_NOT_WHOLE = (AttributeError, LookupError, RuntimeError, TypeError)
 _SPARSE_PARTS = {
     "torch.sparse_coo": ("_values", "_indices"),
     "torch.sparse_csr": ("values", "crow_indices", "col_indices"),
@@ -103,17 +105,16 @@ class Arrays:
     def describe(self, array: Any) -> tuple[tuple[int, ...], str]:
         """Its shape and dtype."""
         try:
-            shape = tuple(self.field(array, "shape"))
-        except RuntimeError:  # a nested tensor has none
-            shape = ()
-        return shape, str(self.field(array, "dtype")).removeprefix("torch.")
+            dtype = str(self.field(array, "dtype")).removeprefix("torch.")
+            return tuple(self.field(array, "shape")), dtype
+        except _NOT_WHOLE:
+            return (), ""
 
     def storages(self, array: Any, driver: Driver) -> list[Storage]:
         """None for an array on the host, or one that was freed."""
-        owner = self.owner(array)
         try:
-            return list(getattr(self, f"_of_{owner.lower()}")(array, driver))
-        except (AttributeError, RuntimeError, TypeError):  # it only stands for an array
+            return list(_READERS[self.owner(array)](self, array, driver))
+        except _NOT_WHOLE:
             return []
 
     def _of_numpy(self, array: Any, driver: Driver) -> Iterator[Storage]:
@@ -160,3 +161,6 @@ class Arrays:
             yield Storage(array.device.index, -id(held) << 40, array.nbytes, OURS)
         elif type(held.owner).__name__ == "Allocation":
             yield Storage(array.device.index, held.address, held.owner.nbytes, OURS)
+
+
+_READERS = {owner: getattr(Arrays, f"_of_{owner.lower()}") for owner in _BASES}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -24,6 +24,8 @@ DEEPEST = 24
 
 PARAMETERS, GRADIENTS, BUFFERS = "parameters", "gradients", "buffers"
 STATE = "optimiser's state"
+_OWN = {"_parameters": PARAMETERS, "_buffers": BUFFERS}
+_EMPTY_OR_NOT = frozenset(map(id, (dict, OrderedDict, set, type(None))))  # whose truth runs no code
 
 
 class Node:
@@ -132,20 +134,23 @@ class Walk:
                 self._cut(node)
                 return
             for _, key, child in attributes(layer):
-                if key not in ("_parameters", "_buffers", "_modules") or not is_a(child, dict):
-                    if not is_a(child, dict) or dict.__len__(
-                        child
-                    ):  # most are empty lists of hooks
-                        self._reach(node, ATTRIBUTE, key, child)
+                if id(type(child)) in _EMPTY_OR_NOT and not child:  # as most lists of hooks are
                     continue
-                for name, part in list(dict.items(child)):
-                    first = len(self.arrays)
-                    found = self._reach(node, *member(name), part, queue=key != "_modules")
-                    if found and key == "_modules":
-                        layers.append((found, part))
-                    for i, (array, _) in enumerate(self.arrays[first:]):
-                        own = PARAMETERS if key == "_parameters" else BUFFERS
-                        array.group = top, GRADIENTS if i else own
+                if key == "_modules" and is_a(child, dict):
+                    for name, part in list(dict.items(child)):
+                        if found := self._reach(node, *member(name), part, queue=False):
+                            layers.append((found, part))
+                elif key in _OWN and is_a(child, dict):
+                    self._reach_own(node, child, (top, _OWN[key]))
+                else:
+                    self._reach(node, ATTRIBUTE, key, child)
+
+    def _reach_own(self, layer: Node, tensors: Any, group: tuple[Node, str]) -> None:
+        for name, tensor in list(dict.items(tensors)):
+            if found := self._reach(layer, *member(name), tensor):
+                found.group = group
+                if self.arrays and (last := self.arrays[-1][0]).parent is found:
+                    last.group = group[0], GRADIENTS
 
     def _reader(self, kind: type) -> Callable[[Any], Children] | None:
         """None for a type that cannot lead to an array."""

@@ -164,6 +164,10 @@ def test_many_small_items_are_one_holder_and_a_large_one_stands_out(gpu):
     assert holders(ten=[array(1) for _ in range(10)]) == {"ten": 10}
 
 
+def test_an_array_whose_constructor_failed_is_passed_over(gpu):
+    assert holders(broken=object.__new__(gpuprof.Texture), x=array(1)) == {"x": 1}
+
+
 def test_memory_that_no_name_reaches_has_its_own_row(gpu):
     unreachable = iter([array(2048)])
     assert holders(unreachable=unreachable) == {"(no Python name)": 2048}
