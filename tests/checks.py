@@ -10,3 +10,9 @@ def about(ms):
 
 def noted(record, words):
     return any(words in note for note in record.notes)
+
+
+def open_widgets():
+    from ipywidgets.widgets import widget
+
+    return len(widget._instances if hasattr(widget, "_instances") else widget.Widget.widgets)

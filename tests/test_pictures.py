@@ -113,7 +113,7 @@ def test_unusual_host_arrays_give_the_picture_of_their_values():
     assert_same_picture(look(values * (3 + 4j)).image, picture_of(abs(values) * 5))
     for factor in (1, 1j):
         assert where(look(np.ma.masked_equal(values, 5) * factor).image, NAN) == [[2, 3]]
-    values.flags.writeable = False
+    values.flags.writeable = np.lib.NumpyVersion(np.__version__) < "2.1.0"  # read-only if it can
     lender = SimpleNamespace(__dlpack__=values.__dlpack__, __dlpack_device__=lambda: (1, 0))
     assert_same_picture(look(lender).image, picture_of(values))
 

@@ -39,7 +39,7 @@ def recognise(error: BaseException | None) -> Failure | None:
             break
         if failure := _in_text(str(error)[:_LONGEST_MESSAGE]):
             return failure
-        error = error.__cause__
+        error = error.__context__ if error.__cause__ is None else error.__cause__
     return None
 
 

@@ -6,11 +6,13 @@ So it asks types and never objects: `isinstance`, `getattr`, `len` and `repr` ca
 from __future__ import annotations
 
 import functools
+import gc
 import sys
 import types
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
+from traceback import walk_stack, walk_tb
 from typing import Any
 
 MOST_ITEMS_EACH = 100_000
@@ -117,7 +119,13 @@ def _is_literal(key: Any) -> bool:
 
 def _of_dict(mapping: Any) -> Children:
     for i, (key, child) in enumerate(_first(dict.items(mapping))):
-        yield (_KEY, key, child) if _is_literal(key) else ("list({}.values())[{}]", i, child)
+        if _is_literal(key):
+            yield _KEY, key, child
+        else:
+            yield "list({}.values())[{}]", i, child
+            # An optimiser's keys are the parameters, which are their model's to claim.
+            if not is_a(child, dict):
+                yield _POSITION, i, key
 
 
 def _of_sequence(base: Any, spelling: str) -> Callable[[Any], Children]:
@@ -131,39 +139,68 @@ def _of_function(function: Any) -> Children:
         except ValueError:  # not set
             continue
     yield ATTRIBUTE, "__defaults__", function.__defaults__
+    yield ATTRIBUTE, "__kwdefaults__", function.__kwdefaults__
 
 
 def _of_fields(base: type, *names: str) -> Callable[[Any], Children]:
     return lambda value: [(ATTRIBUTE, n, _class_vars(base)[n].__get__(value)) for n in names]
 
 
-def _of_generator(generator: Any) -> Children:
-    # Before 3.13, reading a live frame's locals leaves a copy in it that would keep them alive.
-    frame = generator.gi_frame if sys.version_info >= (3, 13) else None
-    names = _named(frame.f_locals) if frame else ()
-    return [("{}.gi_frame.f_locals[{!r}]", name, child) for _, name, child in names]
+def _inside(value: Any) -> Children:
+    """The collector knows what an object refers to, even where Python has no name for it."""
+    return (("{}", None, child) for child in gc.get_referents(value)[: MOST_ITEMS_EACH + 1])
+
+
+def is_opaque(kind: type) -> bool:
+    return issubclass(kind, _OPAQUE)
+
+
+def length(value: Any) -> int:
+    base = next((base for base in _SIZED if issubclass(type(value), base)), None)
+    return 1 if base is None else int(base.__len__(value))
 
 
 def frame_locals(traceback: types.TracebackType | None) -> Iterator[tuple[str, Any]]:
     """The locals of each function that an error ended, as in `generate(): cache`."""
-    frames = []
-    while traceback:
-        frames.append(traceback.tb_frame)
-        traceback = traceback.tb_next
-    for frame in frames:
-        code, module = frame.f_code, str(frame.f_globals.get("__name__"))
-        if code.co_name != "<module>" and module.partition(".")[0] not in _CLOSED:
+    if traceback is None:
+        return
+    # Before 3.13, reading a running frame's locals leaves a copy in it that keeps them alive.
+    running = {frame for top in sys._current_frames().values() for frame, _ in walk_stack(top)}
+    for frame, _ in walk_tb(traceback):
+        code, package = frame.f_code, str(frame.f_globals.get("__name__")).partition(".")[0]
+        if code.co_name != "<module>" and package not in _CLOSED and frame not in running:
             for _, name, value in _named(frame.f_locals):
                 yield f"{code.co_name}(): {name}", value
 
 
+def tracebacks(error: BaseException) -> Iterator[types.TracebackType]:
+    """Its own, and those of the errors that led to it or that it groups."""
+    errors, field = [error], _class_vars(BaseException)
+    for error in islice(errors, _MOST_ERRORS):
+        if (traceback := field["__traceback__"].__get__(error)) is not None:
+            yield traceback
+        linked = [field[name].__get__(error) for name in ("__cause__", "__context__")]
+        if is_a(error, BaseExceptionGroup):
+            linked += _class_vars(BaseExceptionGroup)["exceptions"].__get__(error)
+        for other in linked:
+            if other is not None and all(other is not seen for seen in errors[:_MOST_ERRORS]):
+                errors.append(other)
+
+
 def _of_error(error: BaseException) -> Children:
-    traceback, cause, context = _of_fields(BaseException, *_ERROR_FIELDS)(error)
-    locals_ = [("{}'s traceback, {}", name, value) for name, value in frame_locals(traceback[2])]
-    return [*locals_, cause, context]
+    found = (local for traceback in tracebacks(error) for local in frame_locals(traceback))
+    return [("{}'s traceback, {}", name, value) for name, value in found]
 
 
-_ERROR_FIELDS = ("__traceback__", "__cause__", "__context__")
+_MOST_ERRORS = 32
+_SIZED: tuple[Any, ...] = (dict, list, tuple, deque, set, frozenset)
+_OPAQUE: tuple[type, ...] = (
+    type(functools.cache(len)),
+    types.GeneratorType,
+    types.MappingProxyType,
+    type(iter([0])),
+    type(iter((0,))),
+)
 _READERS: list[tuple[type, Callable[[Any], Children]]] = [
     (dict, _of_dict),
     *((base, _of_sequence(base, _KEY)) for base in (list, tuple, deque)),
@@ -171,6 +208,6 @@ _READERS: list[tuple[type, Callable[[Any], Children]]] = [
     (types.FunctionType, _of_function),
     (types.MethodType, _of_fields(types.MethodType, "__self__")),
     (functools.partial, _of_fields(functools.partial, "func", "args", "keywords")),
-    (types.GeneratorType, _of_generator),
+    *((base, _inside) for base in _OPAQUE),
     (BaseException, _of_error),
 ]

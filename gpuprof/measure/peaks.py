@@ -64,7 +64,7 @@ class PoolWatch:
             with suppress(CudaError, RuntimeError):  # the peak is then marked as sampled
                 self._were_reset = frameworks.reset_peaks(frameworks.primary_contexts(driver))
         self.before = _by_key(read_pools())
-        if sample and not isinstance(driver, str) and driver.device_count() is not None:
+        if sample and not isinstance(driver, str):
             self._thread = threading.Thread(target=self._sample, name="gpuprof peaks", daemon=True)
             self._thread.start()
 

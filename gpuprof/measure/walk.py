@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -12,6 +13,8 @@ from gpuprof.measure.contents import (
     Children,
     attributes,
     is_a,
+    is_opaque,
+    length,
     member,
     nothing,
     reader_for,
@@ -21,6 +24,7 @@ from gpuprof.measure.storage import Arrays
 MOST_ITEMS = 1_000_000
 MOST_OBJECTS = 150_000
 DEEPEST = 24
+_NARROW_BITS = 8
 
 PARAMETERS, GRADIENTS, BUFFERS = "parameters", "gradients", "buffers"
 STATE = "optimiser's state"
@@ -31,12 +35,13 @@ _EMPTY_OR_NOT = frozenset(map(id, (dict, OrderedDict, set, type(None))))  # whos
 class Node:
     """A way to reach an object. Its name is put together only when it is shown."""
 
-    __slots__ = ("also", "depth", "group", "key", "parent", "root", "spelling")
+    __slots__ = ("also", "breadth", "depth", "group", "key", "parent", "root", "spelling")
 
     def __init__(self, parent: Node | None, spelling: str, key: Any) -> None:
         self.parent, self.spelling, self.key = parent, spelling, key
         self.root: str = parent.root if parent else key
         self.depth: int = parent.depth + 1 if parent else 0
+        self.breadth: int = parent.breadth if parent else 1  # the containers' lengths, multiplied
         self.group: tuple[Node, str] | None = parent.group if parent else None
         self.also: tuple[str, ...] = ()
 
@@ -57,7 +62,10 @@ class Node:
 
 
 class Walk:
-    """Breadth first, so that each array gets its shortest name. It holds them: drop it soon."""
+    """Breadth first, so that each array gets its shortest name. It holds them: drop it soon.
+
+    What lies in large containers comes last, so that a dataset cannot use up the bounds.
+    """
 
     def __init__(self, known: Arrays) -> None:
         self._known = known
@@ -67,23 +75,23 @@ class Walk:
         self._readers: dict[int, Callable[[Any], Children] | None] = {}
         self._array_types: set[int] = set()
         self._types: list[type] = []  # keeps their ids from being reused
-        self._queue: deque[tuple[Node, Any]] = deque()
-        # An optimiser also lists the parameters, which read better under their model's name.
-        self._later: deque[tuple[Node, Any]] = deque()
+        self._queue: list[tuple[int, int, int, Node, Any]] = []
         self._items_left = self._objects_left = 0
 
     def search(self, roots: Iterable[tuple[str, Any]]) -> None:
         self._items_left, self._objects_left = MOST_ITEMS, MOST_OBJECTS
         for name, value in roots:
             self._reach(None, "", name, value)
-        while self._queue or self._later:
-            node, value = (self._queue or self._later).popleft()
+        while self._queue:
+            *_, node, value = heapq.heappop(self._queue)
             if min(self._items_left, self._objects_left) <= 0 or node.depth >= DEEPEST:
                 self._cut(node)
-            elif issubclass(type(value), self._known.model_type):
-                self._expand_model(node, value)
-            else:
-                self._expand(node, value)
+                continue
+            is_model = issubclass(type(value), self._known.model_type)
+            try:
+                (self._expand_model if is_model else self._expand)(node, value)
+            except Exception:  # one odd object must not cost the whole report
+                self._cut(node)
 
     def _cut(self, node: Node) -> None:
         if node.root not in self.cut_short[-8:]:
@@ -107,8 +115,13 @@ class Walk:
             if (gradient := self._known.gradient(value)) is not None:
                 self._reach(node, ATTRIBUTE, "grad", gradient)
         if queue and self._readers[id(kind)] is not nothing:
+            node.breadth *= max(length(value), 1)
+            # An optimiser also lists the parameters, which read better under their model's name.
             is_optimisers = spelling is ATTRIBUTE and key == "param_groups"
-            (self._later if is_optimisers else self._queue).append((node, value))
+            turn = max(node.breadth.bit_length() - _NARROW_BITS, is_optimisers)
+            heapq.heappush(self._queue, (turn, node.depth, len(self._seen), node, value))
+            if is_opaque(kind):
+                node.group = node.group or (node, "held inside it")
         return node
 
     def _expand(self, node: Node, value: Any) -> None:

@@ -65,7 +65,7 @@ def _of_pools(
                 f"{_DEFRAGMENT.get(pool.name, '')}"
             )
         elif is_jax and limit and (card.free_bytes or 0) >= least > 0:
-            if pool.in_use_bytes + (asked_bytes or limit) > limit:
+            if limit < pool.in_use_bytes + (asked_bytes or 0) <= 0.95 * (card.total_bytes or 0):
                 yield (
                     f"JAX keeps to {format_bytes(limit)} of the card. Restart with "
                     "XLA_PYTHON_CLIENT_MEM_FRACTION=.95 to let it have more."
@@ -101,7 +101,14 @@ def _of_holders(holders: Sequence[Holder], least: float) -> Iterator[str]:
     if large := [
         f"{shorten(x)} holds {format_bytes(n)}" for x, n in sizes.most_common(2) if n >= least > 0
     ]:
-        yield f"{' and '.join(large)}. Delete what you have finished with, or move it to the host."
+        top = {name for name, _ in sizes.most_common(2)}
+        aliases = [alias for holder in holders if holder.name in top for alias in holder.also]
+        unseen = [alias for alias in aliases if alias.startswith(("Out[", "last traceback", "_"))]
+        then = f" Then run %gpumem --release, since {unseen[0]} holds it too." if unseen else ""
+        yield (
+            f"{' and '.join(large)}. Delete what you have finished with, or move it to the host."
+            + then
+        )
 
 
 def _of_others(card: DeviceMemory, least: float) -> Iterator[str]:

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from gpuprof.measure.contents import frame_locals, is_plain
+from gpuprof.measure.contents import frame_locals, is_plain, tracebacks
 from gpuprof.toolbox.callers import users_frame
 
 _RECENT = ("_", "__", "___")
 _OUTPUT_NAME = re.compile(r"_{1,3}|_\d+")
 _LAST = ("last_exc", "last_value", "last_type", "last_traceback")
-_LONGEST_CHAIN = 8
 
 
 def _is_ipythons(shell: Any, name: str, value: Any) -> bool:
@@ -21,13 +20,21 @@ def _is_ipythons(shell: Any, name: str, value: Any) -> bool:
     return name in shell.user_ns_hidden and shell.user_ns_hidden[name] is value
 
 
-def variables(shell: Any) -> list[tuple[str, Any]]:
+def variables(shell: Any, extra: Mapping[str, Any] | None = None) -> list[tuple[str, Any]]:
     """Outside IPython, the globals of the calling module and of the script."""
     if shell is None:
-        names = {**vars(sys.modules["__main__"]), **users_frame().f_globals}
+        spaces = [users_frame().f_globals, vars(sys.modules["__main__"])]
     else:
-        names = {n: x for n, x in list(shell.user_ns.items()) if not _is_ipythons(shell, n, x)}
-    return [(n, x) for n, x in names.items() if type(n) is str and n[:2] + n[-2:] != "____"]
+        spaces = [shell.user_ns]
+    # `g = globals()` would otherwise lead to the outputs, and make them look like variables.
+    skipped = {*map(id, spaces), id(shell and shell.history_manager.output_hist)}
+    return [
+        (name, value)
+        for space in (extra or {}, *spaces)
+        for name, value in list(space.items())
+        if type(name) is str and name[:2] + name[-2:] != "____" and id(value) not in skipped
+        if shell is None or not _is_ipythons(shell, name, value)
+    ]
 
 
 def hidden(shell: Any) -> list[tuple[str, Any]]:
@@ -45,10 +52,8 @@ def hidden(shell: Any) -> list[tuple[str, Any]]:
 
 def _tracebacks(shell: Any) -> Iterator[Any]:
     yield getattr(sys, "last_traceback", None)
-    error = getattr(sys, "last_value", None)
-    for _ in range(_LONGEST_CHAIN):
-        if error := error and (error.__cause__ or error.__context__):
-            yield error.__traceback__
+    if (error := getattr(sys, "last_value", None)) is not None:
+        yield from tracebacks(error)
     if shell is not None:
         yield getattr(shell.InteractiveTB, "tb", None)
 

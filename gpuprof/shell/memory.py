@@ -34,8 +34,7 @@ def memory(
     if device is not None:  # a misspelt one is refused before anything is dropped
         measuring.report((), (), device)
     released, notes = measuring.release(lambda: caches.drop(shell)) if release else (None, [])
-    variables = [*((str(name), x) for name, x in (names or {}).items()), *caches.variables(shell)]
-    report = measuring.report(variables, caches.hidden(shell), device)
+    report = measuring.report(caches.variables(shell, names), caches.hidden(shell), device)
     return replace(report, released_bytes=released, notes=(*notes, *report.notes))
 
 

@@ -11,6 +11,7 @@ import pytest
 
 import gpuprof
 from gpuprof.measure.monitor import monitor
+from gpuprof.measure.peaks import PoolWatch
 from tests.fakes.nvml import RECORDING
 from tests.gpu.test_framework_arrays import cupy, jax, torch  # noqa: F401
 from tests.kernels import execute, notebook, text
@@ -129,6 +130,19 @@ def test_jaxs_preallocation_and_each_frameworks_error_are_recognised():
     assert "GiB was asked for" in others[1]
     assert "GiB was asked for" in own
     assert "JAX keeps to" in own
+
+
+def test_watching_the_pools_and_the_card_leaves_a_graph_capture_whole(torch, cupy, jax):
+    x, watch, _ = torch.zeros(4, device="cuda"), PoolWatch(), (cupy.ones(4), jax.numpy.ones(4))
+    with gpuprof.Dashboard():
+        watch.start(sample=True)
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            x.add_(1)
+            time.sleep(1.2)
+            gpuprof.memory()
+        names = {change.name for change in watch.stop()}
+    graph.replay()
+    assert (x.tolist(), names >= {"torch", "CuPy", "JAX"}) == ([1] * 4, True)
 
 
 def look_without_a_trace(gpu):

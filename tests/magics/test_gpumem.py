@@ -55,6 +55,22 @@ def test_what_outlives_del_is_named_and_released_and_variables_stay(run, shell, 
     assert not hasattr(sys, "last_traceback")
 
 
+def test_outputs_are_not_taken_for_variables_and_a_groups_tracebacks_are_searched(run):
+    run("gpuprof.empty(4)")
+    report = run("everything = globals()\ngpuprof.memory(names=locals())").result
+    assert [(holder.name[:4], holder.kind) for holder in report.holders] == [("Out[", "hidden")]
+    run("def f(x):\n    try: 1 / 0\n    except Exception as error: return error")
+    run("raise ExceptionGroup('', [f(gpuprof.empty(MIB))])")
+    assert "last traceback, f(): x" in run("%gpumem").text
+
+
+def test_advice_to_delete_a_variable_mentions_the_output_that_also_holds_it(run):
+    run("x = gpuprof.empty(8 * MIB)\nx")
+    text = run("gpuprof.empty(80 * GIB - 16 * MIB, 'uint8')").text
+    assert "x holds 32 MiB" in text
+    assert "Then run %gpumem --release, since Out[" in text
+
+
 def test_outputs_work_as_before_after_a_release(run):
     run("gpuprof.empty(4)")
     run("%gpumem --release")

@@ -169,8 +169,40 @@ def test_an_array_whose_constructor_failed_is_passed_over(gpu):
 
 
 def test_memory_that_no_name_reaches_has_its_own_row(gpu):
-    unreachable = iter([array(2048)])
-    assert holders(unreachable=unreachable) == {"(no Python name)": 2048}
+    unreachable = array(2048)
+    assert holders() == {"(no Python name)": unreachable.nbytes >> 10}
+
+
+def test_caches_generators_defaults_and_keys_are_searched(gpu):
+    def generate(x):
+        yield
+
+    cached = functools.lru_cache(array)
+    cached(5)
+    names = {"cached": cached, "steps": generate(array(4)), "rest": iter([array(3)])}
+    assert holders(**names, f=lambda *, x=array(2): x, keyed={array(1): 0}) == {  # noqa: B008
+        **{"cached": 5, "steps": 4, "rest": 3},
+        **{"f.__kwdefaults__['x']": 2, "list(keyed)[0]": 1},
+    }
+
+
+def test_a_large_dataset_or_an_odd_object_hides_no_other_holder(gpu):
+    slotted = type("Slotted", (), {"__slots__": ("a",)})
+    names = {"odd": type("Odd", (), {"__slots__": (), "alias": slotted.a})()}
+    names |= {name: [(i, "a") for i in range(90_000)] for name in ("train", "test")}
+    found = holders(**names, trainer=SimpleNamespace(state={"w": array(1)}))
+    assert found == {"trainer.state['w']": 1}
+
+
+def test_a_saved_error_of_a_function_that_still_runs_keeps_no_local_alive(gpu):
+    try:
+        raise ValueError
+    except ValueError as caught:
+        error = caught
+    reference = weakref.ref(x := array(1))
+    holders(error=error)
+    del x
+    assert reference() is None
 
 
 def test_the_search_runs_none_of_the_users_code_and_keeps_nothing(gpu):
@@ -210,7 +242,7 @@ def test_the_search_is_bounded_and_says_where_it_stopped(gpu):
     wide = [[i] for i in range(walk.MOST_OBJECTS * 2)]
     report = gpuprof.memory(names={"cycle": cycle, "deep": deep, "wide": wide, "last": array(4)})
     assert [holder.name for holder in report.holders] == ["cycle[0]", "last"]
-    assert "The search stopped early in wide, deep." in repr(report)
+    assert "The search stopped early in deep, wide." in repr(report)
     assert not gpuprof.memory(names={"cycle": cycle}).notes
 
 

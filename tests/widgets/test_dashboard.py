@@ -8,6 +8,7 @@ import pytest
 
 import gpuprof
 from gpuprof.measure import monitor as monitoring
+from tests.checks import open_widgets
 from tests.fakes.driver import Card
 from tests.fakes.nvml import GPU_IS_LOST, NOT_SUPPORTED
 from tests.magics.conftest import run, shell  # noqa: F401
@@ -67,7 +68,7 @@ def test_only_the_window_is_kept(gpu, sample):
 
 
 def test_one_sampler_serves_all_dashboards_and_opening_them_starts_no_cuda(machine):
-    gpu, widgets = machine(), len(ipywidgets.widgets.widget._instances)
+    gpu, widgets = machine(), open_widgets()
     first, second = gpuprof.Dashboard(), gpuprof.Dashboard()
     assert (samplers(), gpu.api.initialised_in) == (1, None)
     assert isinstance(first.live, ipywidgets.DOMWidget)
@@ -79,7 +80,7 @@ def test_one_sampler_serves_all_dashboards_and_opening_them_starts_no_cuda(machi
     look_at(second.live)
     assert samplers() == 1
     second.close(), second.close()
-    assert (samplers(), len(ipywidgets.widgets.widget._instances)) == (0, widgets)
+    assert (samplers(), open_widgets()) == (0, widgets)
 
 
 def test_without_a_gpu_timers_and_arrays_work_and_the_others_say_why(run, shell, machine):

@@ -4,11 +4,11 @@ import gc
 import threading
 import weakref
 
-import ipywidgets
 import numpy as np
 import pytest
 
 import gpuprof
+from tests.checks import open_widgets
 from tests.conftest import ROOT
 from tests.kernels import SIMULATE, execute, notebook
 from tests.magics.conftest import run, shell  # noqa: F401
@@ -90,7 +90,7 @@ def test_cells_leave_no_thread_widget_hook_or_memory_behind(run, shell, gpu):
     def held():
         gc.collect()
         hooks = sum(map(len, shell.events.callbacks.values()))
-        widgets = len(ipywidgets.widgets.widget._instances)
+        widgets = open_widgets()
         return threading.active_count(), hooks, widgets, len(gpu.api.blocks), len(gpu.api.objects)
 
     cell = "v = gpuprof.Viewer()\nfor i in range(50): v.update(gpuprof.empty((4, 4)).fill(i))"
