@@ -108,7 +108,7 @@ class Timer:
                 running.abandon(run)
                 self._finished = run if run.stopped else None
                 if run.stopped and run.waited and self._wait is not running.Wait.ALWAYS:
-                    history.add(run, "Timer", run.label or "")
+                    history.add(run.timing(), "Timer", run.label or "")
 
     def __del__(self) -> None:
         # A timer that was started and forgotten would make every later one a nested timer.

@@ -131,6 +131,6 @@ def test_nvml_finds_a_card_by_cudas_uuid(gpu, driver):
     nvml = Nvml(gpu.nvml)
     full = nvml.full_uuid(driver.device_uuid(0))
     free = driver.total_bytes(0) - driver.used_bytes(driver.current_context())
-    assert nvml.free_bytes(full) == pytest.approx(free, abs=16 << 20)
+    assert nvml.total_and_free_bytes(nvml.handle(full))[1] == pytest.approx(free, abs=16 << 20)
     with pytest.raises(NvmlError, match="Not Found"):
-        nvml.free_bytes("GPU-00000000-0000-0000-0000-000000000000")
+        nvml.handle("GPU-00000000-0000-0000-0000-000000000000")
