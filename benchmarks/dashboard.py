@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import gc
 import itertools
-import operator
 import statistics
 import threading
 import tracemalloc
@@ -22,30 +21,31 @@ from gpuprof.backend.system import install, system
 from gpuprof.measure.monitor import INTERVAL_S, monitor
 from gpuprof.records.readings import COLUMNS
 
-PAIRS = 15
+SECONDS = 40
 CELLS = 40
 
-# The host's own speed drifts by more than the effect, so each lap is also held against the median
-# of its own short steps, which the sampler seldom touches.
+# The host's speed drifts by several percent within a second, which would drown the effect. So the
+# launches made around each sample are held against those of a quiet stretch just before it.
 SETUP = """
-import statistics, time, torch, gpuprof
+import bisect, time, torch, gpuprof
 %load_ext gpuprof
 tiny = torch.zeros(1, device="cuda")
 
-def lap():
-    steps, end = [], time.perf_counter() + 2
-    while (began := time.perf_counter()) < end:
-        for _ in range(100):
+def lost_s(dashboard, seconds):
+    samples, launches, end = [], [], time.perf_counter() + seconds
+    dashboard.live.observe(lambda _: samples.append(time.perf_counter()), "_window")
+    while not launches or launches[-1] < end:
+        for _ in range(10):
             tiny.add_(1)
-        steps.append(time.perf_counter() - began)
-    return statistics.mean(steps), statistics.mean(steps) / statistics.median(steps)
+        launches.append(time.perf_counter())
 
-def pair(dashboard):
-    dashboard.live._answer(None, {"view": "", "shows": True}, [])
-    time.sleep(0.1)  # past the sampler's start
-    watched = lap()
-    dashboard.live._answer(None, {"view": "", "shows": False}, [])
-    return [a / b - 1 for a, b in zip(watched, lap())]
+    def count(middle):
+        return bisect.bisect(launches, middle + 0.02) - bisect.bisect(launches, middle - 0.02)
+
+    def lost(middle):
+        return 0.04 * (1 - count(middle) / count(middle - 0.05))
+
+    return [[lost(at), lost(at - 0.5)] for at in samples[1:-1]]
 """
 
 
@@ -66,19 +66,19 @@ def in_a_kernel() -> None:
 
     try:
         run(STOPWATCH), run(SETUP)
-        pairs = run("dashboard = gpuprof.Dashboard()", f"[pair(dashboard) for _ in range({PAIRS})]")
+        losses = run("dashboard = gpuprof.Dashboard()", f"lost_s(dashboard, {SECONDS})")
         run("dashboard.close()")
         costs = [cell_ms("%gpudash --track -q") - cell_ms("%gpudash --no-track") for _ in range(5)]
     finally:
         client.stop_channels()
         manager.shutdown_kernel(now=True)
     rows = []
-    for i, name in enumerate(("by the laps' times", "by each lap's mean step over its median")):
-        low, middle, high = statistics.quantiles(map(operator.itemgetter(i), pairs))
-        spread = f"{middle:+.1%} (quartiles {low:+.1%}, {high:+.1%})"
-        rows.append(
-            [f"A launch-bound loop, {name}", spread, f"1%: {table.verdict(middle <= 0.01)}"]
-        )
+    names = "A launch-bound loop, by the time lost around each sample", "The same, between samples"
+    for name, column in zip(names, zip(*losses, strict=True), strict=True):
+        share = statistics.mean(column) / INTERVAL_S
+        error = statistics.stdev(column) / len(column) ** 0.5 / INTERVAL_S
+        target = f"1%: {table.verdict(share <= 0.01)}" if name == names[0] else ""
+        rows.append([name, f"{share:+.2%} ± {error:.2%}", target])
     added_ms = statistics.median(costs)
     rows.append(["Tracking a cell", f"{added_ms:.2f} ms", table.against(added_ms, 1)])
     table.show("What watching costs", ["Case", "Cost", "Target"], rows)

@@ -36,9 +36,10 @@ def report(variables: Roots, hidden: Sequence[tuple[str, Any]], device: Any = No
     if device is not None:
         listed = (devices.find(device),)
     cards = read_devices(driver, listed, notes.append)
-    # Without a context there are no arrays to look for.
-    found = Found([], {}, []) if driver.device_count() is None else None
-    found = found or holders.find(variables, hidden, driver)
+    found = Found([], {}, [])
+    if driver.device_count() is not None:  # before CUDA has started there are no arrays to look for
+        with driver.beside_captures():  # JAX queries events to tell whether an array is ready
+            found = holders.find(variables, hidden, driver)
     if found.cut_short:
         names = ", ".join(found.cut_short[:5]) + " and others" * (len(found.cut_short) > 5)
         notes.append(

@@ -68,10 +68,17 @@ struct Tally {
 
     // One test for the whole batch, since a sum is finite only if every term is.
     __device__ void add(const Value (&values)[BATCH]) {
+        // Small integers add up exactly as they are, which spares seven conversions in eight.
+        const bool is_small = sizeof(Stored) <= 2 && (Value)0.5 == 0;
+        Value small = 0;
         double more = 0;
 #pragma unroll
-        for (int i = 0; i < BATCH; ++i) more += term(values[i]);
-        if (is_finite(more)) {
+        for (int i = 0; i < BATCH; ++i) {
+            if (is_small) small += values[i];
+            else more += term(values[i]);
+        }
+        if (is_small) more = small;
+        if (is_small || is_finite(more)) {
             sum += more;
 #pragma unroll
             for (int i = 0; i < BATCH; ++i) widen(values[i], values[i]);

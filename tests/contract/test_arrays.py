@@ -245,8 +245,17 @@ def test_a_dlpack_consumers_stream_waits_for_the_arrays_work(gpu):
     assert x.__cuda_array_interface__["stream"] == ours.handle
 
 
-def test_dropping_an_array_does_not_destroy_a_graph_capture(gpu):
-    x, stream = gpuprof.empty(MIB), gpu.stream()
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: gpuprof.empty(MIB),
+        lambda: gpuprof.empty(MIB, area="pinned"),
+        lambda: gpuprof.Texture(noise((64, 64))),
+        lambda: gpuprof.Stream(),
+    ],
+)
+def test_dropping_what_we_own_does_not_destroy_a_graph_capture(gpu, make):
+    x, stream = make(), gpu.stream()
     with gpu.capture(stream) as graph:
         gpu.spin(1, stream)
         del x
