@@ -28,3 +28,4 @@ def test_committed_notebooks_hold_a_real_gpus_outputs(name):
     code = [cell for cell in book.cells if cell.cell_type == "code"]
     assert [cell.execution_count for cell in code] == list(range(1, len(code) + 1))
     assert "· NVIDIA" in all_text(book)
+    assert "widget" not in nbformat.writes(book).replace("ipywidgets", "")  # GitHub cannot show one

@@ -231,7 +231,10 @@ def test_a_full_card_can_be_looked_at(gpu):
         hoard.clear()
 
 
-def test_a_viewer_follows_a_side_stream_and_survives_a_capture(gpu, torch):
+def view_through_a_capture(gpu):
+    import torch
+
+    gpu.start()
     x, seen = torch.zeros(500, 500, device="cuda"), []
     with gpuprof.Viewer() as viewer, torch.cuda.stream(side := torch.cuda.Stream()):
         viewer.observe(lambda _: seen.append(viewer.preview), "_frame")
@@ -246,6 +249,10 @@ def test_a_viewer_follows_a_side_stream_and_survives_a_capture(gpu, torch):
         viewer.update(x)
     assert all(preview.min == preview.max >= 0 for preview in seen)
     assert (len(seen) >= 3, seen[-1].max) == (True, 200)
+
+
+def test_a_viewer_follows_a_side_stream_and_survives_a_capture(torch, in_new_process):
+    in_new_process(view_through_a_capture)  # away from JAX, which destroys long captures itself
 
 
 def test_a_viewer_lets_jax_donate_its_arrays(jax):

@@ -132,8 +132,11 @@ def test_jaxs_preallocation_and_each_frameworks_error_are_recognised():
     assert "JAX keeps to" in own
 
 
-def test_watching_the_pools_and_the_card_leaves_a_graph_capture_whole(torch, cupy, jax):
-    x, watch, _ = torch.zeros(4, device="cuda"), PoolWatch(), (cupy.ones(4), jax.numpy.ones(4))
+def watch_through_a_capture(gpu):
+    import cupy
+    import torch
+
+    x, watch, _ = torch.zeros(4, device="cuda"), PoolWatch(), cupy.ones(4)
     with gpuprof.Dashboard():
         watch.start(sample=True)
         with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
@@ -142,7 +145,12 @@ def test_watching_the_pools_and_the_card_leaves_a_graph_capture_whole(torch, cup
             gpuprof.memory()
         names = {change.name for change in watch.stop()}
     graph.replay()
-    assert (x.tolist(), names >= {"torch", "CuPy", "JAX"}) == ([1] * 4, True)
+    assert (x.tolist(), names) == ([1] * 4, {"torch", "CuPy"})
+
+
+def test_watching_the_pools_and_the_card_leaves_a_graph_capture_whole(torch, cupy, in_new_process):
+    # Away from JAX, one of whose own threads now and then destroys any long capture.
+    in_new_process(watch_through_a_capture)
 
 
 def look_without_a_trace(gpu):

@@ -16,7 +16,9 @@ def run(tmp_path, request):
     folder = NOTEBOOKS if recording else shutil.copytree(NOTEBOOKS, tmp_path / "notebooks")
 
     def run(name):
-        book = execute(nbformat.read(folder / name, 4), folder, record_timing=False)
+        book = execute(
+            nbformat.read(folder / name, 4), folder, record_timing=False, store_widget_state=False
+        )
         nbformat.write(book, folder / name)
         return book
 
