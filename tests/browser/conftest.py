@@ -34,6 +34,7 @@ def server(browser, tmp_path_factory):
     home, folder = tmp_path_factory.mktemp("jupyter"), tmp_path_factory.mktemp("notebooks")
     places = ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR")
     env = {**os.environ, **dict.fromkeys(places, str(home)), "PYTHONPATH": str(ROOT)}
+    env["JUPYTERLAB_SETTINGS_DIR"] = str(folder / "settings")
     token = secrets.token_hex()
     options = [
         *("--no-browser", "--allow-root", "--ip=127.0.0.1", "--expose-app-in-browser"),
@@ -88,3 +89,4 @@ def lab(browser, server):
 
     yield run
     context.close()
+    shutil.rmtree(folder / "settings", ignore_errors=True)  # a test may have changed the theme
