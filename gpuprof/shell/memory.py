@@ -31,7 +31,7 @@ def memory(
     if names is not None and not isinstance(names, Mapping):
         raise TypeError(f"names= takes a mapping, such as locals(), not {type(names).__name__}.")
     shell = current_shell()
-    if device is not None:  # a misspelt one is refused before anything is dropped
+    if release and device is not None:  # a misspelt one is refused before anything is dropped
         measuring.report((), (), device)
     released, notes = measuring.release(lambda: caches.drop(shell)) if release else (None, [])
     report = measuring.report(caches.variables(shell, names), caches.hidden(shell), device)
