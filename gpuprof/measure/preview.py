@@ -66,8 +66,7 @@ class Look:
             return self.reduce_on_host()
         scratch, result = scratch_in(context, scan), np.empty(scan.result_bytes, np.uint8)
         scan.queue(self.view.address, scratch.address, result.ctypes.data, 0)
-        with context.entered():
-            context.driver.wait_for_stream(0)
+        context.wait_for(0)
         return scan.unpack(result)
 
     def reduce_on_host(self) -> Reduced:
@@ -76,8 +75,7 @@ class Look:
             view, nbytes = copies.download(context, view, view.stream)
             self._copied_bytes += nbytes
         elif context:
-            with context.entered():
-                context.driver.wait_for_stream(view.stream)
+            context.wait_for(view.stream)
         return blocks.reduce(
             view.as_numpy(), view.element.decode, self.plan.block, self._reductions
         )

@@ -89,8 +89,7 @@ class DeviceArray(Resource):
         copies.fill(self._context, view, _pattern(value, self.dtype), queue)
         self._used_on(stream)
         if stream is None and self._in_host_memory:
-            with self._context.entered():
-                self._context.driver.wait_for_stream(queue)
+            self._context.wait_for(queue)
         return self
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:

@@ -47,6 +47,10 @@ class Context:
         self.check_alive()
         self.driver.synchronise(self.handle)
 
+    def wait_for(self, stream: Handle) -> None:
+        with self.entered():
+            self.driver.wait_for_stream(stream)
+
     def release_with(self, owner: object, release: Callable[..., None], *args: Any) -> None:
         """Call `release(*args)` when `owner` is collected, on whichever thread that happens."""
         finalizer = weakref.finalize(owner, self._release, release, *args)

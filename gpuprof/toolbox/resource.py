@@ -113,8 +113,7 @@ class Resource(ABC):
         _transfer(self._context, target, held, queue)
         self._used_on(stream)
         if finish or (stream is None and self._in_host_memory):
-            with self._context.entered():
-                self._context.driver.wait_for_stream(queue)
+            self._context.wait_for(queue)
         return self
 
     def to_host(self, out: NDArray[Any] | None = None, *, stream: Any = None) -> NDArray[Any]:
@@ -132,8 +131,7 @@ class Resource(ABC):
         if stream is None:
             self._context.synchronise()
         _transfer(self._context, arrays.view_of(result), source, queue)
-        with self._context.entered():
-            self._context.driver.wait_for_stream(queue)
+        self._context.wait_for(queue)
         if out is not None and not direct:
             out[...] = result
         return result if out is None else out

@@ -38,8 +38,7 @@ class Stream:
 
     def synchronize(self) -> None:
         """Wait until its work is done."""
-        with self._context.entered():
-            self._context.driver.wait_for_stream(self._handle)
+        self._context.wait_for(self._handle)
 
     def wait_for(self, other: Any) -> None:
         """Hold its later work back until what is now queued on `other` is done."""
