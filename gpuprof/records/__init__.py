@@ -5,6 +5,7 @@ from gpuprof.records.file import load
 from gpuprof.records.history import History
 from gpuprof.records.memory import MemoryReport
 from gpuprof.records.preview import Preview
+from gpuprof.records.profile import Profile
 from gpuprof.records.timing import (
     Checkpoint,
     DeviceTiming,
@@ -25,6 +26,7 @@ __all__ = [
     "MemoryReport",
     "PoolChange",
     "Preview",
+    "Profile",
     "Section",
     "Spread",
     "Timing",

@@ -1,16 +1,19 @@
 """The file format: a zip archive whose first member is the record as JSON.
 
+A field of bytes is a further member, which the JSON names.
+
 The archive's checksum tells a damaged file from a whole one, and its first bytes tell a cut-off
 file from a foreign one.
 """
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, ClassVar
@@ -20,7 +23,7 @@ from gpuprof.records import schema
 
 VERSION = 2  # which added `pools` to a timing; one of version 1 opens with none
 MEMBER = "gpuprof.json"
-MAX_JSON_BYTES = 64 << 20
+MAX_MEMBER_BYTES = 64 << 20
 
 _SIGNATURE = b"PK\x03\x04"
 _NAME_AT = 30  # where a zip archive names its first member
@@ -44,9 +47,17 @@ class Saveable:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the record, whole or not at all: `timing.save("run.gpuprof")`."""
-        document = {"version": VERSION, "kind": self._kind, "record": self.to_dict()}
+        members: dict[str, bytes] = {}
+
+        def store(data: bytes) -> str:
+            members[name := f"{len(members)}.bin"] = data
+            return name
+
+        document = {"version": VERSION, "kind": self._kind, "record": schema.to_plain(self, store)}
         with replacing(path) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
             archive.writestr(MEMBER, json.dumps(document))
+            for name, data in members.items():
+                archive.writestr(name, data, compresslevel=1)
 
 
 @contextmanager
@@ -75,12 +86,12 @@ def load(path: str | os.PathLike[str]) -> Any:
     """
     with Path(path).expanduser().open("rb") as file:
         try:
-            return _decode(_read(file))
+            return _read(file)
         except RecordFileError as error:
             raise RecordFileError(f"{os.fspath(path)!r} {error}") from None
 
 
-def _read(file: IO[bytes]) -> Any:
+def _read(file: IO[bytes]) -> Saveable:
     head = file.read(_NAME_AT + len(MEMBER))
     starts_as_ours = _SIGNATURE.startswith(head[:4]) and MEMBER.encode().startswith(head[_NAME_AT:])
     if not starts_as_ours:
@@ -88,11 +99,9 @@ def _read(file: IO[bytes]) -> Any:
     try:
         if not zipfile.is_zipfile(file):
             raise RecordFileError("is cut off: its end is missing. Copy or save it again.")
-        with zipfile.ZipFile(file) as archive, archive.open(MEMBER) as member:
-            text = member.read(MAX_JSON_BYTES + 1)
-        if len(text) > MAX_JSON_BYTES:
-            raise _damaged(f"it unpacks to over {MAX_JSON_BYTES >> 20} MiB, as no record does")
-        return json.loads(text)
+        with zipfile.ZipFile(file) as archive:
+            fetch = functools.cache(functools.partial(_member, archive))
+            return _decode(json.loads(fetch(MEMBER)), fetch)
     except (
         zipfile.BadZipFile,
         zlib.error,
@@ -105,7 +114,15 @@ def _read(file: IO[bytes]) -> Any:
         raise _damaged(error) from None
 
 
-def _decode(document: Any) -> Saveable:
+def _member(archive: zipfile.ZipFile, name: str) -> bytes:
+    with archive.open(name) as member:
+        data = member.read(MAX_MEMBER_BYTES + 1)
+    if len(data) > MAX_MEMBER_BYTES:
+        raise _damaged(f"it unpacks to over {MAX_MEMBER_BYTES >> 20} MiB, as no record does")
+    return data
+
+
+def _decode(document: Any, fetch: Callable[[str], bytes]) -> Saveable:
     if not isinstance(document, dict) or type(version := document.get("version")) is not int:
         raise _damaged("it has no format version")
     if version > VERSION:
@@ -114,10 +131,7 @@ def _decode(document: Any) -> Saveable:
         raise _damaged("it names no kind of record")
     if kind not in _kinds:
         raise _newer(f"a record of kind {kind!r:.40}")
-    try:
-        return schema.from_plain(_kinds[kind], document.get("record"), kind)
-    except (ValueError, RecursionError) as error:
-        raise _damaged(error) from None
+    return schema.from_plain(_kinds[kind], document.get("record"), kind, fetch)
 
 
 def _damaged(cause: object) -> RecordFileError:

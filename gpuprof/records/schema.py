@@ -14,17 +14,20 @@ T = TypeVar("T")
 _hints: Callable[[type], dict[str, Any]] = functools.cache(get_type_hints)
 
 
-def to_plain(record: Any) -> dict[str, Any]:
-    return {f.name: _plain(getattr(record, f.name)) for f in dataclasses.fields(record)}
+def to_plain(record: Any, store: Callable[[bytes], Any] = len) -> dict[str, Any]:
+    """`store` takes each field of bytes, and gives what stands for it."""
+    return {f.name: _plain(getattr(record, f.name), store) for f in dataclasses.fields(record)}
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: Any, store: Callable[[bytes], Any]) -> Any:
     if dataclasses.is_dataclass(value):
-        return to_plain(value)
-    return [_plain(item) for item in value] if isinstance(value, tuple) else value
+        return to_plain(value, store)
+    if isinstance(value, bytes):
+        return store(value)
+    return [_plain(item, store) for item in value] if isinstance(value, tuple) else value
 
 
-def from_plain(kind: type[T], data: Any, where: str) -> T:
+def from_plain(kind: type[T], data: Any, where: str, fetch: Callable[[str], bytes]) -> T:
     """Build a record. Raises ValueError with the place of a field that does not fit."""
     if not isinstance(data, dict):
         raise ValueError(f"{where} should be an object")
@@ -34,16 +37,19 @@ def from_plain(kind: type[T], data: Any, where: str) -> T:
     for field in dataclasses.fields(kind):  # type: ignore[arg-type]
         if field.name not in data and field.default is dataclasses.MISSING:
             raise ValueError(f"{where} lacks {field.name!r}")
-    return kind(**{name: _typed(hints[name], data[name], f"{where}.{name}") for name in data})
+    return kind(**{key: _typed(hints[key], data[key], f"{where}.{key}", fetch) for key in data})
 
 
-def _typed(hint: Any, value: Any, where: str) -> Any:
+def _typed(hint: Any, value: Any, where: str, fetch: Callable[[str], bytes]) -> Any:
     if isinstance(hint, types.UnionType):  # records use unions only for `X | None`
-        return None if value is None else _typed(get_args(hint)[0], value, where)
+        return None if value is None else _typed(get_args(hint)[0], value, where, fetch)
     if isinstance(hint, type) and dataclasses.is_dataclass(hint):
-        return from_plain(hint, value, where)
+        return from_plain(hint, value, where, fetch)
     if get_origin(hint) is tuple and isinstance(value, list):
-        return tuple(_typed(get_args(hint)[0], v, f"{where}[{i}]") for i, v in enumerate(value))
+        item = get_args(hint)[0]
+        return tuple(_typed(item, v, f"{where}[{i}]", fetch) for i, v in enumerate(value))
+    if hint is bytes and isinstance(value, str):
+        return fetch(value)
     if hint in (int, float):
         # The bound also turns away NaN and infinity.
         if type(value) in (int, hint) and abs(value) <= sys.maxsize:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -9,6 +10,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from gpuprof.records.preview import Preview
+    from gpuprof.records.profile import Profile
     from gpuprof.records.timing import Timing
 
 
@@ -39,6 +41,24 @@ def frame(timing: Timing) -> Any:
     from gpuprof.render.frame import to_frame
 
     return to_frame(timing)
+
+
+def profile_frame(profile: Profile, table: str) -> Any:
+    from gpuprof.render.frame import profile_frame
+
+    return profile_frame(profile, table)
+
+
+def explorer(profile: Profile) -> Any:
+    from gpuprof.widgets.explorer import Explorer
+
+    return Explorer(profile)
+
+
+def export_trace(profile: Profile, path: str | os.PathLike[str]) -> None:
+    from gpuprof.render.trace import export
+
+    export(profile, path)
 
 
 def image(preview: Preview) -> NDArray[Any]:

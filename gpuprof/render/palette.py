@@ -5,6 +5,23 @@ HOST = "#e69f00"
 REST = "#9e9e9e"
 LINE = "#2490cf"  # an array's values; lighter than GPU, since it is thin and the page may be dark
 
+# A trace's kinds of activity, and the idle time between them.
+COPY = "#009e73"
+WAIT = "#cc79a7"
+SETUP = "#d55e00"
+ACTIVITIES = {
+    "kernel": GPU,
+    "copy": COPY,
+    "memset": COPY,
+    "launch": HOST,
+    "wait": WAIT,
+    "allocation": SETUP,
+    "loading": SETUP,
+    "python": "#f0cf7a",
+    "section": "#56b4e9",
+}
+IDLE = REST
+
 # For values that no colour map holds. They are brighter than any usual one, so they stand out.
 NAN = "#ff00ff"
 PLUS_INFINITY = "#ff3c00"

@@ -1,0 +1,195 @@
+"""The record of one traced region."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from gpuprof.records import views
+from gpuprof.records.file import Saveable
+from gpuprof.records.timeline import Timeline
+from gpuprof.records.timing import Checkpoint, Section, Timing
+
+
+@dataclass(frozen=True, kw_only=True)
+class Line:
+    """One statement, or the header of a compound one. `number` is its first line.
+
+    What belongs to no line is in a last row whose `file` is empty and whose `number` is 0.
+
+    launches: the kernels, copies and memsets that it caused.
+    busy_ms: their time on the GPU. Time in which several ran is shared evenly among them.
+    wait_ms: the time for which it was blocked in CUDA, waiting for the GPU.
+    idle_ms: the time for which the GPU had nothing to do while it ran.
+    """
+
+    file: str
+    number: int
+    source: str
+    launches: int
+    busy_ms: float
+    wait_ms: float
+    idle_ms: float
+
+    @property
+    def place(self) -> str:
+        """Such as `In[3]:2` or `train.py:14`."""
+        name = self.file.replace("\\", "/").rpartition("/")[2]
+        return f"{name}:{self.number}" if self.number else "other"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Listing:
+    """A cell's text, so that the lines that did not run can be shown between those that did."""
+
+    file: str
+    text: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class KernelTotal:
+    """All the runs of one kernel.
+
+    `grid` to `shared_bytes` are of the configuration that took longest, out of `configurations`.
+    `line` launched most of its time.
+    """
+
+    name: str
+    calls: int
+    total_ms: float
+    grid: tuple[int, ...] | None
+    block: tuple[int, ...] | None
+    registers: int | None
+    shared_bytes: int | None
+    configurations: int
+    line: Line | None
+
+    @property
+    def mean_ms(self) -> float:
+        return self.total_ms / max(self.calls, 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CopyTotal:
+    """All the copies of one `direction`, such as "host to device", or all memsets ("memset")."""
+
+    direction: str
+    pageable: bool
+    calls: int
+    nbytes: int
+    total_ms: float
+
+    @property
+    def name(self) -> str:
+        return self.direction + ", pageable" * self.pageable
+
+    @property
+    def bytes_per_s(self) -> float | None:
+        return self.nbytes / self.total_ms * 1e3 if self.total_ms else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    """Something that costs time. `stake_ms` is the most that mending it could save.
+
+    kind: "launch-bound", "sync-in-loop", "pageable-copies", "small-copies", "host-code",
+        "waiting-for-data", "allocation", "loading" or "dominant-kernel".
+    """
+
+    kind: str
+    stake_ms: float
+    title: str
+    evidence: str
+    advice: str
+    line: Line | None
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Profile(Saveable, views.Shown, kind="profile"):
+    """Where a region's time went. Without a trace its figures are None, and `notes` says why.
+
+        with gpuprof.Profiler() as profiler:
+            step()
+        profiler.result.kernels[0].name
+
+    timing: what a `Timer` gives for the same region.
+    busy_ms: the time in which at least one kernel, copy or memset ran.
+    copy_ms: the part of that in which no kernel ran.
+    kernel_ms: the sum of the kernels' durations, which is above `busy_ms` if they overlapped.
+    lines: in the order of the source. Their `busy_ms` add up to the profile's.
+    kernels, copies, findings: the largest first.
+    dropped: how many records CUPTI lost.
+    """
+
+    timing: Timing
+    busy_ms: float | None = None
+    copy_ms: float | None = None
+    kernel_ms: float | None = None
+    findings: tuple[Finding, ...] = ()
+    lines: tuple[Line, ...] = ()
+    listings: tuple[Listing, ...] = ()
+    kernels: tuple[KernelTotal, ...] = ()
+    copies: tuple[CopyTotal, ...] = ()
+    timeline: Timeline | None = None
+    dropped: int | None = None
+    notes: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        lines = self.timeline.rows["line"] if self.timeline else None
+        if lines is not None and ((lines < -1) | (lines >= len(self.lines))).any():
+            raise ValueError("a row of the timeline has an unknown line")
+
+    @property
+    def label(self) -> str | None:
+        return self.timing.label
+
+    @property
+    def wall_ms(self) -> float | None:
+        return self.timing.wall_ms
+
+    @property
+    def host_ms(self) -> float:
+        return self.timing.host_ms
+
+    @property
+    def gpu_ms(self) -> float | None:
+        return self.timing.gpu_ms
+
+    @property
+    def idle_ms(self) -> float | None:
+        if self.wall_ms is None or self.busy_ms is None:
+            return None
+        return max(self.wall_ms - self.busy_ms, 0.0)
+
+    @property
+    def checkpoints(self) -> tuple[Checkpoint, ...]:
+        return self.timing.checkpoints
+
+    @property
+    def sections(self) -> tuple[Section, ...]:
+        return self.timing.sections
+
+    def to_dict(self) -> dict[str, Any]:
+        """All but the timeline, as plain data: `json.dumps(profile.to_dict())`."""
+        fields = super().to_dict()
+        del fields["timeline"]
+        return {name: getattr(self, name) for name in _DERIVED} | fields
+
+    def to_pandas(self, table: str = "kernels") -> Any:
+        """A DataFrame of "kernels", "copies", "lines", "findings" or "timeline".
+
+        profile.to_pandas("lines").nlargest(5, "busy_ms")
+        """
+        return views.profile_frame(self, table)
+
+    def explore(self) -> Any:
+        """The timeline as a widget, with zoom, pan and each kernel's line: `profile.explore()`."""
+        return views.explorer(self)
+
+    def export_trace(self, path: str | os.PathLike[str]) -> None:
+        """Write Chrome's trace format, for ui.perfetto.dev: `profile.export_trace("run.json")`."""
+        views.export_trace(self, path)
+
+
+_DERIVED = ("label", "wall_ms", "host_ms", "gpu_ms", "idle_ms")

@@ -1,0 +1,74 @@
+"""What happened when, in a profile. Its rows are packed, since there may be a million."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+# Times count from the region's start. `lane` and `activity` index the timeline's tuples, and
+# `line` the profile's lines, with -1 for none.
+ROW = [
+    ("start_ns", "<i8"),
+    ("length_ns", "<i8"),
+    ("nbytes", "<i8"),
+    ("activity", "<i4"),
+    ("line", "<i4"),
+    ("lane", "<i4"),
+]
+ON_GPU = ("kernel", "copy", "memset")
+ON_HOST = ("launch", "wait", "allocation", "loading", "python", "section")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Activity:
+    """What a row did. `kind` is one of ON_GPU or ON_HOST, and the rest is a kernel's launch."""
+
+    kind: str
+    name: str
+    grid: tuple[int, ...] | None = None
+    block: tuple[int, ...] | None = None
+    registers: int | None = None
+    shared_bytes: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lane:
+    """`kind` is "sections", "python" (its slower lines), "host" (CUDA calls) or "stream"."""
+
+    kind: str
+    name: str
+    device: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Timeline:
+    """Rows in order of lane, and in each lane of their start. Rows of one lane may overlap.
+
+    length_ns: how far it reaches, which is short of the region's end if `is_cut`.
+    """
+
+    length_ns: int
+    is_cut: bool
+    lanes: tuple[Lane, ...]
+    activities: tuple[Activity, ...]
+    packed: bytes = field(repr=False)
+
+    @property
+    def rows(self) -> NDArray[Any]:
+        """A read-only NumPy record array: `timeline.rows["length_ns"].max()`."""
+        import numpy as np
+
+        return np.frombuffer(self.packed, ROW)
+
+    def __post_init__(self) -> None:
+        rows = self.rows
+        for column, count in (("lane", len(self.lanes)), ("activity", len(self.activities))):
+            if len(rows) and not 0 <= rows[column].min() <= rows[column].max() < count:
+                raise ValueError(f"a row of the timeline has an unknown {column}")
+        if self.length_ns <= 0 or (rows["length_ns"] < 0).any():
+            raise ValueError("the timeline runs backwards")
+        if unknown := {activity.kind for activity in self.activities} - {*ON_GPU, *ON_HOST}:
+            raise ValueError(f"the timeline has an activity of kind {min(unknown)!r:.40}")
