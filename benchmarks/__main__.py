@@ -9,7 +9,16 @@ from importlib.metadata import version
 
 import gpuprof
 
-BENCHMARKS = ("accuracy", "checkpoints", "magics", "previews", "viewer", "memory", "dashboard")
+BENCHMARKS = (
+    "accuracy",
+    "checkpoints",
+    "magics",
+    "previews",
+    "viewer",
+    "memory",
+    "dashboard",
+    "profiles",
+)
 
 
 def main() -> None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
+    from gpuprof.analysis.units import format_duration
     from gpuprof.errors import (
         CompileError,
         CudaError,
@@ -18,11 +19,11 @@ if TYPE_CHECKING:
         RecordFileError,
     )
     from gpuprof.measure.history import history
+    from gpuprof.measure.profiler import Profiler
     from gpuprof.measure.running import checkpoint, iterate, section
     from gpuprof.measure.timer import Timer
     from gpuprof.pictures import save_image, show
-    from gpuprof.records import Device, MemoryReport, Preview, Timing, load
-    from gpuprof.render.units import format_duration
+    from gpuprof.records import Device, MemoryReport, Preview, Profile, Timing, load
     from gpuprof.shell.memory import memory
     from gpuprof.toolbox.array import DeviceArray, empty, from_pointer, to_device
     from gpuprof.toolbox.devices import best_device, current_device, devices, set_device
@@ -47,6 +48,8 @@ __all__ = [
     "LaunchError",
     "MemoryReport",
     "Preview",
+    "Profile",
+    "Profiler",
     "RecordFileError",
     "Stream",
     "Texture",
@@ -84,11 +87,12 @@ _HOMES = {
         "RecordFileError",
     ),
     "measure.history": ("history",),
+    "measure.profiler": ("Profiler",),
     "measure.running": ("checkpoint", "iterate", "section"),
     "measure.timer": ("Timer",),
     "pictures": ("save_image", "show"),
-    "records": ("Device", "MemoryReport", "Preview", "Timing", "load"),
-    "render.units": ("format_duration",),
+    "records": ("Device", "MemoryReport", "Preview", "Profile", "Timing", "load"),
+    "analysis.units": ("format_duration",),
     "shell.memory": ("memory",),
     "toolbox.array": ("DeviceArray", "empty", "from_pointer", "to_device"),
     "toolbox.devices": ("best_device", "current_device", "devices", "set_device"),

@@ -12,6 +12,15 @@ def noted(record, words):
     return any(words in note for note in record.notes)
 
 
+def line(profile, words):
+    (found,) = (line for line in profile.lines if words in line.source)
+    return found
+
+
+def calls(profile):
+    return {kernel.name: kernel.calls for kernel in profile.kernels}
+
+
 def open_widgets():
     from ipywidgets.widgets import widget
 

@@ -8,13 +8,16 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 from gpuprof.backend.driver import Driver
 from gpuprof.backend.nvml import Nvml, NvmlError
 from gpuprof.backend.nvrtc import Nvrtc
-from gpuprof.backend.protocols import DriverApi, NvmlApi, NvrtcApi, NvtxApi
+from gpuprof.backend.protocols import CuptiApi, DriverApi, NvmlApi, NvrtcApi, NvtxApi
 from gpuprof.errors import CudaError
+
+if TYPE_CHECKING:
+    from gpuprof.backend.cupti import Cupti
 
 
 def _import_driver() -> DriverApi:
@@ -43,6 +46,15 @@ def _import_nvtx() -> NvtxApi:
     return cast(NvtxApi, nvtx)
 
 
+def _load_cupti() -> CuptiApi:
+    """The one that a framework has loaded, if any has."""
+    import ctypes
+
+    from cuda.pathfinder import load_nvidia_dynamic_lib
+
+    return cast(CuptiApi, ctypes.CDLL(load_nvidia_dynamic_lib("cupti").abs_path))
+
+
 @dataclass(frozen=True)
 class Libraries:
     """Where the machine's parts come from. `load_driver` is pickled for the device probe."""
@@ -53,11 +65,13 @@ class Libraries:
     now_ns: Callable[[], int] = time.perf_counter_ns
     sleep: Callable[[float], None] = time.sleep
     load_nvrtc: Callable[[], NvrtcApi] = _import_nvrtc
+    load_cupti: Callable[[], CuptiApi] = _load_cupti
 
 
 class System:
     def __init__(self, libraries: Libraries) -> None:
         self.libraries = libraries
+        self._cupti: Cupti | None = None
 
     @cached_property
     def driver(self) -> Driver | str:
@@ -105,6 +119,24 @@ class System:
             older = isinstance(self.driver, Driver) and self.driver.api.CUDA_VERSION < 13000
             package = "nvidia-cuda-nvrtc-cu12" if older else "'nvidia-cuda-nvrtc==13.*'"
             return f"NVRTC was not found. Run pip install {package}, and restart Python."
+
+    def cupti(self) -> Cupti | str:
+        """The tracer, or why there is none to use. It may yet be installed or loaded."""
+        from gpuprof.backend.cupti import Cupti, CuptiError, package
+
+        if self._cupti is not None:
+            return self._cupti
+        if isinstance(driver := self.driver, str):  # without one, CUPTI can crash
+            return driver
+        if not driver.device_count() and (reason := self.why_no_device()):
+            return reason
+        try:
+            self._cupti = Cupti(self.libraries.load_cupti(), driver, self.libraries.now_ns)
+        except (ImportError, OSError, RuntimeError):
+            return f"CUPTI was not found. Run pip install {package(driver)}"
+        except CuptiError as error:
+            return str(error)
+        return self._cupti
 
     @cached_property
     def nvtx(self) -> NvtxApi | None:

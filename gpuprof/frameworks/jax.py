@@ -33,6 +33,11 @@ def is_ready(array: Any) -> bool:
         return True
 
 
+def is_profiling() -> bool:
+    state = getattr(sys.modules.get("jax._src.profiler"), "_profile_state", None)
+    return getattr(state, "profile_session", None) is not None
+
+
 def is_array(array: Any) -> bool:
     return isinstance(array, getattr(sys.modules.get("jax"), "Array", ()))
 

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
 from gpuprof.errors import FreedError
+
+_AUTOGRAD = ("backward", "grad")
 
 
 def _cuda() -> Any:
@@ -33,6 +36,16 @@ def capture_check() -> Callable[[], bool] | None:
 def current_stream() -> int:
     cuda = started()
     return int(cuda.current_stream().cuda_stream) if cuda else 0
+
+
+def runs_autograd(frame: FrameType) -> bool:
+    """Whether this call waits while autograd's own threads launch the backward pass."""
+    return frame.f_code.co_name in _AUTOGRAD and frame.f_globals.get("__name__") == "torch.autograd"
+
+
+def is_profiling() -> bool:
+    module = sys.modules.get("torch.autograd.profiler")
+    return bool(getattr(module, "_is_profiler_enabled", False))
 
 
 def is_tensor(array: Any) -> bool:

@@ -7,25 +7,33 @@ from typing import TYPE_CHECKING, Any
 
 from gpuprof.errors import GpuprofError
 from gpuprof.magics import flags
-from gpuprof.shell.output import show, will_display
+from gpuprof.magics.delivery import deliver
 
 if TYPE_CHECKING:
     from gpuprof.records import Timing
 
-NAME = "cudatime"
-
 
 class CudaTime:
+    NAME, VERB, PARSER = "cudatime", "time", flags.timing_parser()
+
     def __init__(self, shell: Any, line: str) -> None:
-        # Not at the top, so that loading is quick.
-        from gpuprof.measure.peaks import PoolWatch
-        from gpuprof.measure.timer import MagicTimer
+        from gpuprof.measure.peaks import PoolWatch  # not at the top, so that loading is quick
 
         self._shell = shell
-        self._flags = flags.parse(line)
-        self._timer = MagicTimer(self._flags.label)
+        self._flags = flags.parse(self.PARSER, line)
+        self._timer = self._make_timer()
         self._pools = PoolWatch()
         self.by_line = self._flags.lines
+
+    def _make_timer(self) -> Any:
+        from gpuprof.measure.timer import MagicTimer
+
+        return MagicTimer(self._flags.label)
+
+    def _result(self) -> tuple[Any, Timing]:
+        """The record, and what the history keeps of it."""
+        timing = self._pools.added_to(self._timer.result)
+        return timing, timing
 
     def start(self) -> None:
         self._pools.start(reset=self._flags.peak, sample=True)
@@ -46,17 +54,12 @@ class CudaTime:
             with suppress(GpuprofError):  # interrupted too early to have a result
                 self._report(succeeded=False)
             raise
-        timing = self._report(succeeded=error is None)
-        return timing if self._flags.output else value
+        record = self._report(succeeded=error is None)
+        return record if self._flags.output else value
 
-    def _report(self, succeeded: bool) -> Timing:
+    def _report(self, succeeded: bool) -> Any:
         from gpuprof.measure import history
 
-        timing = self._pools.added_to(self._timer.result)
-        history.add(timing, f"%%{NAME}", timing.label or history.cell_title())
-        if self._flags.variable:
-            self._shell.user_ns[self._flags.variable] = timing
-        shown_as_output = succeeded and self._flags.output and will_display(self._shell, NAME)
-        if not self._flags.quiet and not shown_as_output:
-            show(self._shell, timing)
-        return timing
+        record, timing = self._result()
+        history.add(timing, f"%%{self.NAME}", timing.label or history.cell_title())
+        return deliver(self._shell, self.NAME, self._flags, record, succeeded)

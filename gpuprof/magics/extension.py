@@ -17,9 +17,11 @@ from IPython.core.magic import (
     no_var_expand,
 )
 
-from gpuprof.magics import cudatime, flags
+from gpuprof.magics import flags
 from gpuprof.magics import gpumem as watching
 from gpuprof.magics import gpushow as showing
+from gpuprof.magics.cudaprof import CudaProf
+from gpuprof.magics.cudatime import CudaTime
 from gpuprof.shell.cells import Cells
 from gpuprof.shell.explainer import Explainer
 
@@ -32,7 +34,9 @@ def _document(magic: Any, parser: Any) -> None:
 class GpuprofMagics(Magics):
     def __init__(self, shell: Any) -> None:
         super().__init__(shell)
-        self.cells = Cells(shell, {cudatime.NAME: partial(cudatime.CudaTime, shell)})
+        self.cells = Cells(
+            shell, {kind.NAME: partial(kind, shell) for kind in (CudaTime, CudaProf)}
+        )
         self.explainer, self.tracking = Explainer(shell), watching.Tracking(shell)
 
     @no_var_expand
@@ -52,14 +56,43 @@ class GpuprofMagics(Magics):
         The code runs once, as it would without the magic, and the GPU is waited for at the end.
         """
         __tracebackhide__ = True
+        return self._measure(CudaTime, line, cell, local_ns)
+
+    _document(cudatime, CudaTime.PARSER)
+
+    @no_var_expand
+    @needs_local_scope
+    @line_cell_magic
+    def cudaprof(
+        self, line: str, cell: str | None = None, local_ns: dict[str, Any] | None = None
+    ) -> Any:
+        """Show which line and which kernel took the time: every stream, any framework.
+
+            %%cudaprof -v profile
+            loss = model(x)
+            loss.backward()
+
+            %cudaprof --follow mymodel model(x)
+
+        The code runs once, as it would without the magic, while CUPTI traces it.
+        """
+        __tracebackhide__ = True
+        return self._measure(CudaProf, line, cell, local_ns)
+
+    _document(cudaprof, CudaProf.PARSER)
+
+    def _measure(
+        self, kind: type[CudaTime], line: str, cell: str | None, local_ns: dict[str, Any] | None
+    ) -> Any:
+        __tracebackhide__ = True
         if cell is None:
             line, cell = flags.split(line)
-        flags.parse(line)
+        flags.parse(kind.PARSER, line)
         if not cell.strip():
-            raise UsageError("Nothing to time. Write %cudatime CODE, or put code under %%cudatime.")
-        return self.cells.execute("cudatime", line, cell, local_ns)
-
-    _document(cudatime, flags.PARSER)
+            raise UsageError(
+                f"Nothing to {kind.VERB}. Write %{kind.NAME} CODE, or put code under %%{kind.NAME}."
+            )
+        return self.cells.execute(kind.NAME, line, cell, local_ns)
 
     @no_var_expand
     @needs_local_scope

@@ -7,20 +7,9 @@ import functools
 import keyword
 import re
 import shlex
-from dataclasses import dataclass
 
 from IPython.core.error import UsageError
 from IPython.core.magic_arguments import MagicArgumentParser
-
-
-@dataclass(frozen=True)
-class Flags:
-    output: bool
-    variable: str | None
-    quiet: bool
-    label: str | None
-    lines: bool
-    peak: bool
 
 
 def variable(name: str) -> str:
@@ -42,17 +31,20 @@ def common_parser(label: bool = True) -> MagicArgumentParser:
     return parser
 
 
-PARSER = common_parser()
-PARSER.add_argument(
-    "--lines", action="store_true", help="put a checkpoint after each top-level statement"
-)
-PARSER.add_argument(
-    "--peak", action="store_true", help="reset torch's peak counter, so that the peak is exact"
-)
+def timing_parser() -> MagicArgumentParser:
+    parser = common_parser()
+    parser.add_argument(
+        "--lines", action="store_true", help="put a checkpoint after each top-level statement"
+    )
+    parser.add_argument(
+        "--peak", action="store_true", help="reset torch's peak counter, so that the peak is exact"
+    )
+    return parser
+
 
 WORD = r"""(?:[^\s'"]|'[^']*'|"[^"]*")+"""
 _BEFORE_COMMENT = re.compile(rf"(?:\s*+(?!#){WORD})*+(?=\s*#)")
-_FLAG = re.compile(rf"\s*(?:(?:-[oq]*v|--label)\s+{WORD}|(?!--\s)-{WORD})")
+_FLAG = re.compile(rf"\s*(?:(?:-[oq]*v|--label|--follow)\s+{WORD}|(?!--\s)-{WORD})")
 
 
 def split(line: str, flag: re.Pattern[str] = _FLAG) -> tuple[str, str]:
@@ -73,11 +65,11 @@ def words(text: str) -> list[str]:
 
 
 @functools.lru_cache(maxsize=64)
-def parse(text: str) -> Flags:
+def parse(parser: MagicArgumentParser, text: str) -> argparse.Namespace:
     try:
-        return Flags(**vars(PARSER.parse_args(words(text))))
+        return parser.parse_args(words(text))
     except (UsageError, ValueError) as error:
+        *most, last = (f"{a.option_strings[0]} {a.metavar or ''}".strip() for a in parser._actions)
         raise UsageError(
-            f"{error}. The flags are -o, -v NAME, -q, --label TEXT, --lines and --peak; "
-            "quote a label that has spaces."
+            f"{error}. The flags are {', '.join(most)} and {last}; quote a label that has spaces."
         ) from None

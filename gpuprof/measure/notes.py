@@ -41,3 +41,26 @@ GROWING = (
     "Memory keeps growing when this cell is run: {what} rose in each of its last {runs} runs. "
     "%gpumem shows what holds it."
 )
+
+NO_TRACE = "No trace, so these are a timer's figures: {reason}"
+UNREADABLE = "gpuprof failed on the records with {error!r:.200}. Please report this."
+DROPPED = (
+    "CUPTI dropped {count:,} records that came faster than they could be read, so the figures are "
+    "too low. Profile a shorter region."
+)
+UNFINISHED = "Kernels or copies that had not finished are left out: {count:,}."
+CAME_LATE = (
+    "Some records came only after their stretch of time had been added up, held back by a very "
+    "long kernel. Each kernel's total is exact, but busy time is a lower bound."
+)
+CUT = "The timeline stops after {count:,} records. The totals cover the whole region."
+MANY_SPANS = "The timeline shows the first {count:,} sections and checkpoints."
+UNMET = "No code ran in {names}, which was to be followed. Name it as in its `import`."
+STILL_ATTACHED = (
+    "CUPTI could not be detached safely, so CUDA calls stay a little slower until the next profile "
+    "ends."
+)
+OLD_CUPTI = (
+    "Before CUDA 12.6 CUPTI cannot be detached safely, so CUDA calls stay a little slower until "
+    "Python is restarted."
+)

@@ -56,6 +56,7 @@ class Timer:
 
     _run: Run | None = None
     _wait = running.Wait.IF_OUTERMOST
+    _run_type = Run
 
     def __init__(self, label: str | None = None, *, device: Any = None, stream: Any = None) -> None:
         if callable(label):
@@ -73,7 +74,7 @@ class Timer:
         """Start, or start over: `timer = gpuprof.Timer().start()`."""
         if self._run and self._run.running:
             raise GpuprofError("This timer is already running. Stop it first, or make another.")
-        self._run = run = Run(self.label, self._scope)
+        self._run = run = self._run_type(self.label, self._scope)
         running.begin(run, self._wait)
         return self
 

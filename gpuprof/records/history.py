@@ -16,7 +16,7 @@ class Entry:
 
     number: int
     cell: int | None
-    source: str  # "%%cudatime", "Timer" or "tracked"
+    source: str  # the magic, "Timer", "Profiler" or "tracked"
     title: str
     keeps_growing: bool
     record: Timing | None  # None only in a dashboard, while the GPU is still at it

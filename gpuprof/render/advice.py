@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from gpuprof.analysis.units import format_bytes
 from gpuprof.records import memory
 from gpuprof.records.memory import DeviceMemory, Holder
 from gpuprof.render.names import shorten
-from gpuprof.render.units import format_bytes
 
 _MOST = 3
 _WORTH_A_WORD = 0.05  # of the card

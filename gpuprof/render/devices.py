@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from gpuprof.analysis.units import MISSING, format_bytes, format_rate
 from gpuprof.records import Device, Devices
 from gpuprof.render.names import printable
-from gpuprof.render.units import MISSING, format_bytes, format_rate
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from gpuprof.analysis.breakdown import Row, breakdown
+from gpuprof.analysis.units import duration_unit, format_duration, in_unit
 from gpuprof.records import Timing
 from gpuprof.render import palette
 from gpuprof.render.names import printable, shorten
 from gpuprof.render.timing import device_names
-from gpuprof.render.units import duration_unit, format_duration, in_unit
 
 MAX_ROWS = 120
 

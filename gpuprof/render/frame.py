@@ -1,24 +1,63 @@
-"""A timing as a pandas DataFrame."""
+"""Records as pandas DataFrames."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import fields
 from typing import Any
 
 from gpuprof.records import Section, Timing
+from gpuprof.records.profile import CopyTotal, Finding, KernelTotal, Line, Profile
+from gpuprof.records.timeline import ROW
 from gpuprof.records.timing import Calls
 
 _STATISTICS = ("first_ms", "median_ms", "longest_ms")
 _SPREADS = [f"{clock}_{statistic}" for clock in ("gpu", "host") for statistic in _STATISTICS]
 _TIMES = ["gpu_ms", "host_ms", "wall_ms", *_SPREADS]
+# Each table's record, and the properties that it shows beside the fields.
+_TABLES: dict[str, tuple[Any, ...]] = {
+    "kernels": (KernelTotal, "mean_ms"),
+    "copies": (CopyTotal, "bytes_per_s"),
+    "lines": (Line,),
+    "findings": (Finding,),
+}
 
 
-def to_frame(timing: Timing) -> Any:
+def _pandas() -> Any:
     try:
         import pandas
     except ImportError as error:
         raise ImportError("to_pandas() needs pandas: install it, or use to_dict().") from error
+    return pandas
 
+
+def profile_frame(profile: Profile, table: str) -> Any:
+    if table == "timeline":
+        return _timeline_frame(profile)
+    if table not in _TABLES:
+        raise ValueError(f"The tables are {', '.join(_TABLES)} and timeline, not {table!r}.")
+    kind, *derived = _TABLES[table]
+    columns = [*(field.name for field in fields(kind)), *derived]
+    cells = ([getattr(item, name) for name in columns] for item in getattr(profile, table))
+    rows = [[cell.place if isinstance(cell, Line) else cell for cell in row] for row in cells]
+    return _pandas().DataFrame(rows, columns=columns)
+
+
+def _timeline_frame(profile: Profile) -> Any:
+    timeline = profile.timeline
+    frame = _pandas().DataFrame(timeline.rows if timeline else [], columns=[n for n, _ in ROW])
+    activities, numbers = timeline.activities if timeline else (), frame.pop("activity")
+    return frame.assign(
+        lane=frame["lane"].map(
+            dict(enumerate(n.name for n in (timeline.lanes if timeline else ())))
+        ),
+        line=frame["line"].map(dict(enumerate(line.place for line in profile.lines))),
+        kind=numbers.map(dict(enumerate(activity.kind for activity in activities))),
+        name=numbers.map(dict(enumerate(activity.name for activity in activities))),
+    )
+
+
+def to_frame(timing: Timing) -> Any:
     total = {
         "kind": "total",
         "name": timing.label,
@@ -30,7 +69,7 @@ def to_frame(timing: Timing) -> Any:
         "wall_ms": timing.wall_ms,
     }
     checkpoints = (_row("checkpoint", (c.tag,), c) for c in timing.checkpoints)
-    frame = pandas.DataFrame(
+    frame = _pandas().DataFrame(
         [total, *checkpoints, *_sections(timing.sections, ())], columns=[*total, *_SPREADS]
     )
     return frame.astype(dict.fromkeys(_TIMES, float))

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from gpuprof.analysis.units import format_bytes, format_duration
 from gpuprof.records import History, Timing
 from gpuprof.records.history import Entry
 from gpuprof.render.names import printable
-from gpuprof.render.units import format_bytes, format_duration
 
 COLUMNS = ("GPU elapsed", "host", "memory")
 SHOWN, SHOWN_IN_PANEL = 20, 100

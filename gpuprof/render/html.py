@@ -10,7 +10,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from gpuprof.records import Device, Devices, History, MemoryReport, Preview, Timing
+from gpuprof.records import Device, Devices, History, MemoryReport, Preview, Profile, Timing
 from gpuprof.records.history import Entry
 from gpuprof.records.memory import Shortage
 from gpuprof.records.readings import Snapshot
@@ -32,8 +32,8 @@ _templates.filters.update(printable=printable, shorten=shorten)
 
 
 @functools.cache
-def style() -> Markup:
-    return Markup(" ".join(_templates.get_template("style.css").render(palette=palette).split()))
+def style(name: str = "style.css") -> Markup:
+    return Markup(" ".join(_templates.get_template(name).render(palette=palette).split()))
 
 
 def to_html(record: object) -> str:
@@ -60,13 +60,30 @@ def _timing(timing: Timing, style: str) -> str:
 
 
 @_html.register
+def _profile(profile: Profile, sheet: str) -> str:
+    if profile.busy_ms is None:
+        return _timing(replace(profile.timing, notes=profile.notes), sheet)
+    from gpuprof.render import png, strips
+    from gpuprof.render import profile as says
+
+    return _templates.get_template("profile.html").render(
+        style=sheet + style("profile.css"),
+        profile=profile,
+        report=report(profile.timing),
+        says=says,
+        strips=strips,
+        data_url=png.data_url,
+    )
+
+
+@_html.register
 def _devices(devices: Device | Devices, style: str) -> str:
     return _templates.get_template("devices.html").render(style=style, listing=listing(devices))
 
 
 @_html.register
 def _preview(preview: Preview, style: str) -> str:
-    from gpuprof.render import images  # NumPy and Pillow would slow a timing's first report
+    from gpuprof.render import images, png  # NumPy and Pillow would slow a timing's first report
 
     head, foot = caption_html(preview)
     height, width = images.shown_size(preview)
@@ -74,7 +91,7 @@ def _preview(preview: Preview, style: str) -> str:
         style=style,
         head=head,
         foot=foot,
-        source=images.data_url(preview.to_png()),
+        source=png.data_url(preview.to_png()),
         title=caption(preview).title,
         is_line=preview._plan.is_line,
         height=height,
@@ -131,7 +148,7 @@ def entry_html(entry: Entry) -> Markup:
 
 @_html.register
 def _snapshot(snapshot: Snapshot, style: str) -> str:
-    from gpuprof.render.images import data_url
+    from gpuprof.render.png import data_url
 
     return _templates.get_template("snapshot.html").render(
         style=style,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import functools
 import io
 import struct
@@ -83,15 +82,11 @@ def _ring(pixels: Pixels, marks: dict[str, Any], magnification: int) -> None:
             pixels[rows[others], columns[others]] = pixels[mask][0]
 
 
-def data_url(contents: bytes) -> str:
-    return f"data:image/png;base64,{base64.b64encode(contents).decode()}"
-
-
 @functools.lru_cache(maxsize=32)
 def colour_bar(colours: bytes) -> str:
     """As large as it is shown, since some pages keep an image's proportions whatever it asks."""
     strip = Image.frombytes("RGB", (len(colours) // 3, 1), colours)
-    return data_url(png.encode(np.asarray(strip.resize((160 if strip.width > 1 else 10, 10)))))
+    return png.data_url(png.encode(np.asarray(strip.resize((160 if strip.width > 1 else 10, 10)))))
 
 
 def legend(preview: Preview) -> dict[str, str]:

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
 
+from gpuprof.analysis.units import MISSING, format_bytes, format_share
 from gpuprof.records import MemoryReport
 from gpuprof.records.memory import CACHED, DeviceMemory, Holder, Part, Shortage
 from gpuprof.render import palette
 from gpuprof.render.names import printable
 from gpuprof.render.timing import bar
-from gpuprof.render.units import MISSING, format_bytes, format_share
 
 SHOWN_HOLDERS = 12
 

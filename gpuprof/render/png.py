@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import struct
 import zlib
 
@@ -35,3 +36,7 @@ def encode(pixels: NDArray[np.uint8], colours: NDArray[np.uint8] | None = None) 
         checksum = zlib.crc32(data, zlib.crc32(name))
         parts += [len(data).to_bytes(4), name, data, checksum.to_bytes(4)]
     return b"".join(parts)
+
+
+def data_url(contents: bytes) -> str:
+    return f"data:image/png;base64,{base64.b64encode(contents).decode()}"

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from gpuprof.analysis.units import MISSING, format_bytes
 from gpuprof.records import Preview
 from gpuprof.render.names import printable
-from gpuprof.render.units import MISSING, format_bytes
 
 _DIGITS = 6
 

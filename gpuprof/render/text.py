@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import singledispatch
 
-from gpuprof.records import Device, Devices, History, MemoryReport, Preview, Timing
+from gpuprof.records import Device, Devices, History, MemoryReport, Preview, Profile, Timing
 from gpuprof.records.memory import Shortage
 from gpuprof.records.readings import Snapshot
 from gpuprof.render import charts, history, memory
 from gpuprof.render.devices import listing
-from gpuprof.render.names import shorten
+from gpuprof.render.names import align, printable, shorten
 from gpuprof.render.preview import caption
-from gpuprof.render.timing import report
+from gpuprof.render.timing import Report, report
 
 
 @singledispatch
@@ -28,6 +29,13 @@ def _timing(timing: Timing) -> str:
     lines += [f"  {line}" for line in (*shown.per_device, *shown.pools)]
     if shown.verdict:
         lines.append(shown.verdict)
+    if table := _breakdown(shown):
+        lines += ["", *table]
+        lines += [""] * bool(shown.notes)
+    return "\n".join(lines + shown.notes)
+
+
+def _breakdown(shown: Report) -> list[str]:
     table: list[list[str]] = []
     for title, group in shown.groups.items():
         table.append([title, *shown.total_columns, "", *shown.spread_columns])
@@ -35,10 +43,19 @@ def _timing(timing: Timing) -> str:
             ["  " * (line.depth + 1) + shorten(line.name), *line.totals, line.bar, *line.spread]
             for line in group
         ]
-    if table:
-        lines += ["", *_align(table, left={0, len(shown.total_columns) + 1})]
-        lines += [""] * bool(shown.notes)
-    return "\n".join(lines + shown.notes)
+    return align(table, left={0, len(shown.total_columns) + 1})
+
+
+@to_text.register
+def _profile(profile: Profile) -> str:
+    if profile.busy_ms is None:
+        return _timing(replace(profile.timing, notes=profile.notes))
+    from gpuprof.render import profile_text
+
+    shown = report(profile.timing)
+    last = [*shown.pools, *map(printable, profile.notes)]
+    blocks = [*profile_text.blocks(profile, shown), _breakdown(shown), last]
+    return "\n\n".join("\n".join(block) for block in blocks if block)
 
 
 @to_text.register
@@ -51,7 +68,7 @@ def _devices(devices: Device | Devices) -> str:
             table.append([f"  {title}", ""])
             table += [[f"    {name}", value] for name, value in properties.items()]
         heading = f"{card.title} · {card.summary}"
-        blocks.append("\n".join([heading, *_align(table, left={0, 1}), *card.notes]))
+        blocks.append("\n".join([heading, *align(table, left={0, 1}), *card.notes]))
     return "\n\n".join(blocks)
 
 
@@ -71,11 +88,11 @@ def _memory(record: MemoryReport | Shortage) -> str:
     for card in shown.cards:
         headline = " · ".join([*(f"{name} {size}" for name, size in card.figures), card.label])
         parts = [[f"  {shorten(part.name)}", part.size, part.bar] for part in card.parts]
-        blocks.append("\n".join([headline, *_align(parts, left={0, 2})]))
+        blocks.append("\n".join([headline, *align(parts, left={0, 2})]))
     if shown.holders:
         rows = [[f"  {shorten(row.name)}", row.size, row.detail] for row in shown.holders]
         more = [f"  and {len(shown.more_holders)} more"] * bool(shown.more_holders)
-        blocks.append("\n".join(["Holders", *_align(rows, left={0, 2}), *more]))
+        blocks.append("\n".join(["Holders", *align(rows, left={0, 2}), *more]))
     return "\n\n".join(filter(None, [*blocks, "\n".join(shown.notes)]))
 
 
@@ -85,7 +102,7 @@ def _history(results: History) -> str:
         [line.cell, shorten(line.title), *line.figures, history.GROWING * line.keeps_growing]
         for line in history.lines(results, history.SHOWN)
     ]
-    table = _align([["Cell", "result", *history.COLUMNS, ""], *rows], {0, 1, 5}) if rows else []
+    table = align([["Cell", "result", *history.COLUMNS, ""], *rows], {0, 1, 5}) if rows else []
     return "\n".join(filter(None, [*table, history.remark(results, history.SHOWN)]))
 
 
@@ -93,14 +110,3 @@ def _history(results: History) -> str:
 def _snapshot(snapshot: Snapshot) -> str:
     cards = [f"{card.label}. {charts.summary(card)}" for card in snapshot.readings]
     return "\n\n".join([*cards, to_text(snapshot.memory), to_text(snapshot.history)])
-
-
-def _align(table: list[list[str]], left: set[int]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    return [
-        "  ".join(
-            cell.ljust(widths[i]) if i in left else cell.rjust(widths[i])
-            for i, cell in enumerate(row)
-        ).rstrip()
-        for row in table
-    ]

@@ -6,9 +6,9 @@ import functools
 from dataclasses import dataclass
 
 from gpuprof.analysis.breakdown import Breakdown, Row, breakdown, host_wait_ms
+from gpuprof.analysis.units import MISSING, format_bytes, format_duration, format_share
 from gpuprof.records import MemoryChange, PoolChange, Timing
 from gpuprof.render.names import printable
-from gpuprof.render.units import MISSING, format_bytes, format_duration, format_share
 
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 _SPREAD = ["first", "median", "longest"]

@@ -9,6 +9,8 @@ import sys
 from types import FrameType
 from typing import Any
 
+_NOT_THEIRS = ("gpuprof.", "contextlib.")
+
 
 def current_shell() -> Any:
     """None outside IPython, which is then left unimported."""
@@ -23,16 +25,20 @@ def running_cell() -> Any:
 
 def users_frame() -> FrameType:
     frame = sys._getframe()
-    while frame.f_back and str(frame.f_globals.get("__name__")).startswith("gpuprof."):
+    while frame.f_back and f"{frame.f_globals.get('__name__')}.".startswith(_NOT_THEIRS):
         frame = frame.f_back
     return frame
 
 
+def cell_name(filename: str) -> str | None:
+    """Such as `In[3]`. A cell's file name is a hash, but IPython knows its number."""
+    count = getattr(getattr(current_shell(), "compile", None), "_filename_map", {}).get(filename)
+    return None if count is None else f"In[{count}]"
+
+
 def _place(frame: FrameType) -> str:
     filename = frame.f_code.co_filename
-    # A cell's file name is a hash. IPython knows its number.
-    count = getattr(getattr(current_shell(), "compile", None), "_filename_map", {}).get(filename)
-    return f"{os.path.basename(filename) if count is None else f'In[{count}]'}:{frame.f_lineno}"
+    return f"{cell_name(filename) or os.path.basename(filename)}:{frame.f_lineno}"
 
 
 def place() -> str:

@@ -9,6 +9,7 @@ from collections import Counter, deque
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 
+from tests.fakes.cupti import SimulatedCupti
 from tests.fakes.entry import Status, entry
 from tests.fakes.kernels import SimulatedKernels
 from tests.fakes.memory import SimulatedMemory
@@ -96,6 +97,7 @@ class SimulatedDriver(SimulatedMemory, SimulatedKernels):
         self.clock = Clock()
         self.calls = Counter()
         self.failures = {}
+        self.cupti = SimulatedCupti(self)
         self.initialised_in = None
         self.cards = []
         self.objects = {}
@@ -112,6 +114,9 @@ class SimulatedDriver(SimulatedMemory, SimulatedKernels):
 
     def fail(self, call, status, after=0):
         self.failures[call, self.calls[call] + after + 1] = status
+
+    def traced(self, call):
+        return self.cupti.call(call)
 
     def register(self, thing):
         handle = next(self._handles)
@@ -156,8 +161,9 @@ class SimulatedDriver(SimulatedMemory, SimulatedKernels):
 
     def enqueue(self, stream, length_ns=0):
         """Blocks while the stream's queue is full. Returns when the work will be done."""
-        if len(stream.queue) == QUEUE_DEPTH:
-            self.clock.ns = max(self.clock.ns, stream.queue.popleft())
+        if len(stream.queue) == QUEUE_DEPTH and (room_ns := stream.queue.popleft()) > self.clock.ns:
+            start_ns, self.clock.ns = self.clock.ns, room_ns
+            self.cupti.overhead(6 << 16, start_ns)
         stream.idle_ns = max(self.idle_ns(stream), self.clock.ns) + length_ns
         stream.queue.append(stream.idle_ns)
         return stream.idle_ns

@@ -19,7 +19,8 @@ def entry(results=0, needs_init=True):
                     raise Status(status)
                 if needs_init and self.initialised_in != os.getpid():
                     raise Status(3)
-                value = function(self, *args)
+                with self.traced(name):
+                    value = function(self, *args)
             except Status as status:
                 return (status.args[0], *[None] * results)
             return (0, *([], [value], value)[results])

@@ -1,10 +1,11 @@
 """The user's side of a simulated machine. `tests/gpu/real.py` has the same methods."""
 
+import functools
 import time
 from contextlib import contextmanager
 from types import SimpleNamespace
 
-from gpuprof.backend.system import Libraries, install
+from gpuprof.backend.system import Libraries, install, system
 from tests.fakes.driver import Card, Context, SimulatedDriver
 from tests.fakes.nvml import ReplayedNvml, SimulatedNvml
 from tests.fakes.nvrtc import SimulatedNvrtc
@@ -23,6 +24,8 @@ class SimulatedGpu:
         usual = {"load_driver": self.api, "load_nvml": lambda: self.nvml, "load_nvtx": absent}
         self.nvrtc = SimulatedNvrtc()
         usual["load_nvrtc"] = lambda: self.nvrtc
+        self.cupti = self.api.cupti
+        usual["load_cupti"] = lambda: self.cupti
         install(Libraries(**{"now_ns": clock.now_ns, "sleep": clock.sleep, **usual, **libraries}))
 
     def start(self, device=0):
@@ -36,12 +39,51 @@ class SimulatedGpu:
         assert self.api.cuInit(0) == (0,)
         self.api.stack[:] = [self.api.register(Context(0, object()))]
 
-    def spin(self, ms, stream=0):
+    def spin(self, ms, stream=0, name="spin"):
         target = self.api.stream(stream)
         if target.capture:
-            target.capture.ms += ms
+            target.capture.kernels.append((name, ms))
         else:
-            self.api.enqueue(target, round(ms * 1e6))
+            self._launch("cuLaunchKernel", target, [(name, ms)])
+
+    def _launch(self, call, stream, kernels):
+        with self.api.traced(call):
+            for name, ms in kernels:
+                length_ns = round(ms * 1e6)
+                end_ns = self.api.enqueue(stream, length_ns)
+                self.cupti.kernel(name.encode(), stream, end_ns, length_ns)
+
+    def kernel(self, name):
+        """Like `spin`, under another name."""
+        return functools.partial(self.spin, name=name)
+
+    def copier(self, nbytes, pinned=False, to_host=False):
+        """A function that queues such a copy. Through pageable memory, it waits for it too."""
+
+        def copy():
+            kinds = [2 if pinned else 1, 3][:: -1 if to_host else 1]
+            with self.api.traced("cuMemcpyAsync"):
+                length_ns = 1000 + nbytes // (50 if pinned else 10)
+                end_ns = self.api.transfer(kinds, nbytes, self.api.stream(0), length_ns)
+                self.api.clock.ns = self.api.clock.ns if pinned else end_ns
+
+        return copy
+
+    def allocate_and_free(self, nbytes):
+        with self.api.traced("cuMemAlloc"):
+            self.sleep(nbytes / 1e9)
+
+    def compile(self):
+        self.sleep(10)
+        with self.api.traced("cuModuleLoadData"):
+            self.sleep(1)
+
+    @contextmanager
+    def another_profiler(self):
+        """Gives a function that tells whether its subscription has survived."""
+        self.cupti.subscriber = "theirs"
+        yield lambda: self.cupti.subscriber == "theirs"
+        self.cupti.subscriber = None
 
     def stream(self):
         return self.api.cuStreamCreate(1)[1]
@@ -80,8 +122,8 @@ class SimulatedGpu:
     def capture(self, stream):
         """Afterwards the graph has `valid`, and `replay()` if so."""
         target = self.api.stream(stream)
-        graph = target.capture = SimpleNamespace(ms=0, valid=True)
-        graph.replay = lambda: self.spin(graph.ms, stream)
+        graph = target.capture = SimpleNamespace(kernels=[], valid=True)
+        graph.replay = lambda: self._launch("cuGraphLaunch", target, graph.kernels)
         try:
             yield graph
         finally:
@@ -89,8 +131,7 @@ class SimulatedGpu:
 
     def lose_context_events(self):
         self.api.version = self.api.CUDA_VERSION = 12040
-        clock = self.api.clock
-        install(Libraries(self.api, lambda: self.nvml, absent, clock.now_ns, clock.sleep))
+        install(system().libraries)
 
 
 def replaying():

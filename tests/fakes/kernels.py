@@ -19,6 +19,7 @@ class SimulatedKernels:
     def cuModuleGetFunction(self, handle, symbol):
         module = self.objects[handle]
         function = SimpleNamespace(context=module.context, run=module.runs[symbol], shared=49152)
+        function.name = symbol
         return self.register(function)
 
     @entry(1)
@@ -38,5 +39,6 @@ class SimulatedKernels:
         if math.prod(dimensions[3:]) > 1024 or shared_bytes > function.shared:
             raise Status(1)
         done_ns = self.enqueue(stream, 2000)
+        self.cupti.kernel(function.name, stream, done_ns, 2000, dimensions, shared_bytes)
         if function.run((ctypes.c_uint * 6)(*dimensions), ctypes.c_void_p(parameters)):
             function.context.fault_ns = done_ns

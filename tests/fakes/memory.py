@@ -71,9 +71,18 @@ class SimulatedMemory:
             raise Status(1)
         return rows_at(address, pitch, row_bytes, count)
 
+    def transfer(self, kinds, nbytes, stream, length_ns=0):
+        """From and to pageable (1), pinned (2) or device memory (3)."""
+        direction = {(False, True): 1, (True, False): 2, (True, True): 8, (False, False): 9}
+        end_ns = self.enqueue(stream, length_ns)
+        kinds = [direction[kinds[0] == 3, kinds[1] == 3], *kinds]
+        self.cupti.copy(kinds, nbytes, stream, end_ns, length_ns)
+        return end_ns
+
     def _copy(self, target, source, stream):
-        self.enqueue(self.stream(stream))
         to, since = (self._block(rows.ctypes.data) for rows in (target, source))
+        kinds = [1 if block is None else 2 if block.on_host else 3 for block in (since, to)]
+        self.transfer(kinds, source.size, self.stream(stream))
         if since and not since.on_host and (to is None or to.on_host):
             self.downloaded_bytes += source.size
         target[:] = source
@@ -125,7 +134,8 @@ class SimulatedMemory:
     def _set(self, size, address, pitch, value, width, count, stream):
         if address % size or pitch % size:
             raise Status(1)
-        self.enqueue(self.stream(stream))
+        queue = self.stream(stream)
+        self.cupti.copy((), size * width * count, queue, self.enqueue(queue), 0)
         row = np.frombuffer(value.to_bytes(size, "little") * width, np.uint8)
         self._rows(address, pitch, width * size, count, must_be_known=True)[:] = row
 

@@ -1,9 +1,13 @@
 """The user's side of a real GPU. `tests/fakes/gpu.py` has the same methods."""
 
+import ctypes
 import time
 from contextlib import contextmanager
 from types import SimpleNamespace
 
+import numpy as np
+
+import gpuprof
 from gpuprof.backend.system import Libraries, install
 from notebooks.spin import PTX, Spinner, call
 
@@ -43,6 +47,37 @@ class RealGpu:
 
     def stream(self):
         return int(self.spin.stream())
+
+    def kernel(self, name):
+        return Spinner(ptx=PTX.replace(b".entry spin", b".entry " + name.encode()))
+
+    def copier(self, nbytes, pinned=False, to_host=False):
+        pages = np.ones(nbytes, np.uint8)
+        host = call("cuMemHostAlloc", nbytes, 0) if pinned else pages.ctypes.data
+        ends = [int(call("cuMemAlloc", nbytes)), host][:: -1 if to_host else 1]
+        return lambda pages=pages: call("cuMemcpyAsync", *ends, nbytes, 0)
+
+    def allocate_and_free(self, nbytes):
+        call("cuMemFree", call("cuMemAlloc", nbytes))
+
+    def compile(self):
+        call("cuModuleLoadData", PTX.replace(b"again", b"again%d" % time.time_ns()))
+
+    @contextmanager
+    def another_profiler(self):
+        with gpuprof.Profiler():  # torch.profiler may have left its own subscription
+            pass
+        cupti, handle = Libraries().load_cupti(), ctypes.c_void_p()
+        callback = ctypes.CFUNCTYPE(None)(lambda: None)
+
+        def subscribe(into):
+            return cupti.cuptiSubscribe(ctypes.byref(into), callback, None)
+
+        assert subscribe(handle) == 0
+        try:
+            yield lambda: subscribe(ctypes.c_void_p()) == 39
+        finally:
+            cupti.cuptiUnsubscribe(handle)
 
     def sleep(self, ms):
         end = self.now_ms() + ms

@@ -2,6 +2,8 @@
 
 from tests.contract.test_arrays import *  # noqa: F403
 from tests.contract.test_driver import *  # noqa: F403
+from tests.contract.test_findings import *  # noqa: F403
 from tests.contract.test_kernels import *  # noqa: F403
 from tests.contract.test_previews import *  # noqa: F403
+from tests.contract.test_profiler import *  # noqa: F403
 from tests.contract.test_timer import *  # noqa: F403

@@ -53,3 +53,16 @@ def test_the_memory_notebook_names_each_cause(run):
         "kept autograd graph: losses",
     ):
         assert words in shown
+
+
+def test_following_the_findings_speeds_the_training_loop_up(run):
+    pytest.importorskip("torch")
+    shown = all_text(run("training.ipynb"))
+    for words in (
+        "waits for data",
+        "Tiny kernels",
+        "inside a loop",
+        "pageable memory",
+        "times as fast",
+    ):
+        assert words in shown

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from gpuprof import format_duration
-from gpuprof.render.units import format_bytes
+from gpuprof.analysis.units import format_bytes
 
 
 @pytest.mark.parametrize(

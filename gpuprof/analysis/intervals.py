@@ -1,0 +1,63 @@
+"""Sets of intervals, as arrays of starts and ends."""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Times: TypeAlias = NDArray[Any]
+
+
+class Cover:
+    """The union of some intervals, as `starts` and `ends` that are in order and apart."""
+
+    def __init__(self, starts: Times, ends: Times) -> None:
+        real = ends > starts
+        starts, ends = starts[real], ends[real]
+        order = np.argsort(starts, kind="stable")
+        starts, reach = starts[order], np.maximum.accumulate(ends[order])
+        opens = np.ones(len(starts), bool)
+        opens[1:] = starts[1:] > reach[:-1]
+        self.starts: Times = starts[opens]
+        self.ends: Times = reach[np.roll(opens, -1)]
+        self._sums = np.concatenate([[0], np.cumsum(self.ends - self.starts)])
+        self.total = int(self._sums[-1])
+
+    def up_to(self, times: Times) -> Times:
+        """How much of it lies before each time."""
+        if not self.total:
+            return np.zeros(len(times), np.int64)
+        begun = np.searchsorted(self.starts, times, "right")
+        return np.asarray(
+            self._sums[begun] - np.maximum(self.ends[begun - 1] - times, 0) * (begun > 0)
+        )
+
+    def within(self, starts: Times, ends: Times) -> Times:
+        return np.asarray(self.up_to(ends) - self.up_to(starts))
+
+    def gaps(self, low: int, high: int) -> Cover:
+        """The rest of the time from `low` to `high`, between which all of it lies."""
+        return Cover(np.append(low, self.ends), np.append(self.starts, high))
+
+    def at_least(self, length: int) -> Cover:
+        long = self.ends - self.starts >= length
+        return Cover(self.starts[long], self.ends[long])
+
+    def run_before(self, times: Times) -> Times:
+        """For how long it has been going on at each time, or 0."""
+        if not self.total:
+            return np.zeros(len(times), np.int64)
+        i = np.minimum(np.searchsorted(self.ends, times), len(self.ends) - 1)
+        return np.where(times <= self.ends[i], np.maximum(times - self.starts[i], 0), 0)
+
+
+def shares(starts: Times, ends: Times, union: int) -> Times:
+    """Each interval's part of their union, where overlaps are divided evenly."""
+    if (lengths := ends - starts).sum() == union:
+        return np.asarray(lengths)
+    edges = np.sort(np.concatenate([starts, ends]))
+    begun, ended = (np.searchsorted(np.sort(side), edges[:-1], "right") for side in (starts, ends))
+    share = np.append(0, np.cumsum(np.diff(edges) / np.maximum(begun - ended, 1)))
+    return np.asarray(share[np.searchsorted(edges, ends)] - share[np.searchsorted(edges, starts)])

@@ -1,0 +1,167 @@
+"""`Profiler`: a timer that also traces."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from types import ModuleType, TracebackType
+from typing import Self, TypeVar
+
+from gpuprof.errors import GpuprofError
+from gpuprof.measure import history
+from gpuprof.measure.follower import module_names
+from gpuprof.measure.interrupts import HeldInterrupt
+from gpuprof.measure.iteration import TimedIterable
+from gpuprof.measure.recording import Recording
+from gpuprof.measure.spans import SpannedRun
+from gpuprof.measure.timer import MagicTimer
+from gpuprof.records import Profile
+from gpuprof.toolbox.callers import users_frame
+
+T = TypeVar("T")
+
+
+class _Timer(MagicTimer):
+    _run_type = SpannedRun
+
+    @property
+    def run(self) -> SpannedRun:
+        assert isinstance(self._run, SpannedRun)
+        return self._run
+
+
+class Profiler:
+    """Traces every kernel and copy, of any framework, and finds the line that launched each.
+
+        with gpuprof.Profiler("step") as profiler:
+            with profiler.section("forward"):
+                loss = model(x)
+            loss.backward()
+        profiler.result
+
+    It waits for the GPU when it starts and when it stops. Where CUPTI cannot trace, the result has
+    a timer's figures, and a note that says why.
+
+    lines: False records only the GPU's side, which slows launches least.
+    follow: modules or packages whose lines are shown too, beside the notebook's or the script's.
+    """
+
+    _recording: Recording | None = None
+
+    def __init__(
+        self,
+        label: str | None = None,
+        *,
+        lines: bool = True,
+        follow: str | ModuleType | Iterable[str | ModuleType] = (),
+    ) -> None:
+        if callable(label):
+            raise TypeError("Profiler is no decorator. Write `with gpuprof.Profiler():`.")
+        self._timer = _Timer(label)
+        self._lines, self._modules = bool(lines), module_names(follow)
+        if self._modules and not lines:
+            raise ValueError("Following a module needs lines. Leave out one of the two.")
+        self._result: Profile | None = None
+        self._pid = os.getpid()
+
+    @property
+    def label(self) -> str | None:
+        return self._timer.label
+
+    def start(self) -> Self:
+        """Start, or start over: `profiler = gpuprof.Profiler().start()`."""
+        if self._recording:
+            raise GpuprofError("This profiler is already running. Stop it first.")
+        self._result, self._pid = None, os.getpid()
+        self._recording = recording = Recording(self._lines, self._modules)
+        try:
+            with HeldInterrupt():
+                recording.attach()
+            self._timer.start()
+            recording.begin(self._timer.run.origin_ns)
+            recording.follow(users_frame())
+        except BaseException:
+            self._discard()
+            raise
+        return self
+
+    def stop(self) -> Self:
+        """Stop: `profile = profiler.stop().result`. Raises CudaError if a kernel has faulted."""
+        __tracebackhide__ = True
+        if not self._recording:
+            raise GpuprofError("This profiler is not running. Call start() first.")
+        self.__exit__(None, None, None)
+        return self
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        __tracebackhide__ = True
+        try:
+            self._finish(error)
+        finally:
+            if self._result:
+                history.add(self._result.timing, "Profiler", self.label or "")
+
+    def _finish(self, error: BaseException | None) -> None:
+        __tracebackhide__ = True
+        if not (recording := self._recording) or os.getpid() != self._pid:
+            return
+        run = self._timer.run
+        try:
+            recording.unfollow()
+            self._timer.finish(error)
+        finally:
+            with HeldInterrupt():
+                try:
+                    if run.stopped:
+                        self._result = recording.finish(run, run.timing())
+                finally:
+                    self._discard()
+
+    def _discard(self) -> None:
+        recording, self._recording = self._recording, None
+        if recording and os.getpid() == self._pid:
+            self._timer.discard()
+            recording.discard()
+
+    __del__ = _discard  # one that was started and forgotten would hold CUPTI for good
+
+    def checkpoint(self, tag: str) -> None:
+        """Book the time since the last checkpoint under `tag`: `profiler.checkpoint("load")`."""
+        self._timer.checkpoint(tag)
+
+    def section(self, name: str) -> AbstractContextManager[None]:
+        """Time a block, and mark it in the timeline: `with profiler.section("forward"): ...`."""
+        return self._timer.section(name)
+
+    def iterate(self, iterable: Iterable[T], name: str = "next") -> TimedIterable[T]:
+        """Time the wait for each item as a section: `for x in profiler.iterate(loader, "data")`."""
+        return self._timer.iterate(iterable, name)
+
+    @property
+    def result(self) -> Profile:
+        """The record of the latest region."""
+        if self._recording:
+            raise GpuprofError("This profiler is still running. Read its result after it stops.")
+        if self._result is None:
+            raise GpuprofError("This profiler has no result yet. Run something under it first.")
+        return self._result
+
+    def __repr__(self) -> str:
+        state = "running" if self._recording else "stopped" if self._result else "not started"
+        return f"<Profiler {self.label!r}, {state}>" if self.label else f"<Profiler, {state}>"
+
+
+class MagicProfiler(Profiler):
+    """Has `MagicTimer`'s methods. The magic itself adds the result to the history."""
+
+    finish = Profiler._finish
+    discard = Profiler._discard

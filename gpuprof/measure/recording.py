@@ -1,0 +1,194 @@
+"""A profile's trace and lines while its region runs. A failure here becomes a note."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from types import FrameType
+
+import numpy as np
+
+from gpuprof.analysis import summary
+from gpuprof.analysis.lanes import MOST_RECORDS
+from gpuprof.analysis.tally import Tally
+from gpuprof.backend.cupti import CuptiError
+from gpuprof.backend.decoder import Table
+from gpuprof.backend.system import system
+from gpuprof.measure import notes, sources
+from gpuprof.measure.follower import Follower
+from gpuprof.measure.spans import MOST_SPANS, SpannedRun
+from gpuprof.measure.tracing import SLACK_NS, Trace
+from gpuprof.records import Profile, Timing
+
+# Each look takes the GIL from the code that is being profiled, so they are few.
+LOOK_S = 0.05
+# Below these, reading can wait until the region has ended.
+_BUFFERS_TO_READ = 16
+_EVENTS_TO_READ = 1 << 18
+
+_following: weakref.WeakSet[Follower] = weakref.WeakSet()
+
+
+class Recording:
+    def __init__(self, lines: bool, modules: Sequence[str]) -> None:
+        self._lines, self._modules = lines, modules
+        self._follower = Follower(modules, system().libraries.now_ns)
+        self._trace: Trace | None = None
+        self._failure: str | None = None
+        self._origin_ns: int | None = None
+        self._filename = ""
+        self._python_threads: set[int] = set()
+        self._done = threading.Event()
+        self._reader = threading.Thread(target=self._keep_up, name="gpuprof trace", daemon=True)
+
+    @contextmanager
+    def _noting_failures(self) -> Iterator[None]:
+        try:
+            yield
+        except CuptiError as error:
+            self._failure = self._failure or str(error)
+        except Exception as error:  # the user's cell must survive any fault of ours
+            self._failure = self._failure or notes.UNREADABLE.format(error=error)
+
+    def attach(self) -> None:
+        with self._noting_failures():
+            self._trace = Trace(calls=self._lines)
+            self._tally = Tally(
+                self._trace.decoder.activities, _as_cupti_has_it(threading.get_ident())
+            )
+            self._reader.start()
+
+    def follow(self, frame: FrameType) -> None:
+        self._filename = frame.f_code.co_filename
+        if self._lines and not self._failure:
+            _following.add(self._follower)
+            self._lines = self._follower.start(frame)
+
+    def begin(self, origin_ns: int) -> None:
+        self._origin_ns = origin_ns
+
+    def unfollow(self) -> None:
+        self._follower.stop()
+
+    def _keep_up(self) -> None:
+        trace, tally = self._trace, self._tally
+        assert trace
+        with self._noting_failures():
+            while not self._done.wait(LOOK_S):
+                trace.cupti.buffers.exchange()
+                self._note_threads()
+                is_due = len(trace.cupti.buffers.filled) >= _BUFFERS_TO_READ
+                if self._origin_ns is None:
+                    continue
+                if is_due or len(self._follower.events) >= 2 * _EVENTS_TO_READ:
+                    self._absorb(trace.read())
+                if tally.is_full:
+                    trace.cupti.flush()  # the buffers of threads that launch little
+                    self._absorb(trace.read())
+                    self._make_room()
+                if tally.log.is_full:
+                    tally.log.thin()
+        if self._failure:
+            self._follower.stop()  # nobody would take its events any more
+
+    def _make_room(self) -> None:
+        assert self._trace
+        while self._tally.is_full:
+            self._tally.make_room()
+            self._trace.cupti.buffers.exchange()
+
+    def _note_threads(self) -> None:
+        """Threads that Python did not start show as dummies, once they have run any of its code."""
+        real = (t for t in threading.enumerate() if type(t).__name__ != "_DummyThread")
+        self._python_threads.update(_as_cupti_has_it(t.ident or 0) for t in real)
+
+    def _absorb(self, batches: Iterable[tuple[Table, Table]]) -> None:
+        self._read_lines()
+        for work, calls in batches:
+            for table in (work, calls):
+                table["start"] -= self._origin_ns
+                table["end"] -= self._origin_ns
+            self._tally.add(work, calls[calls["end"] > 0], self._python_threads)
+
+    def _read_lines(self) -> None:
+        events = np.frombuffer(self._follower.take(), np.int64)
+        self._tally.log.extend(events[::2] - (self._origin_ns or 0), events[1::2])
+
+    def _stop_reading(self) -> None:
+        self._done.set()
+        if self._reader.is_alive() and self._reader is not threading.current_thread():
+            self._reader.join()
+
+    def discard(self) -> None:
+        self.unfollow()
+        self._stop_reading()
+        if self._trace:
+            with suppress(CuptiError):
+                self._trace.close(is_idle=False)
+
+    def finish(self, run: SpannedRun, timing: Timing) -> Profile:
+        self._stop_reading()
+        said: list[str] = []
+        if trace := self._trace:
+            with self._noting_failures():
+                try:
+                    self._note_threads()
+                    if not self._failure:
+                        self._absorb(trace.finish(run.waited))
+                finally:
+                    trace.close(run.waited)
+            if not trace.is_gone:
+                said.append(notes.STILL_ATTACHED if trace.cupti.can_finalise else notes.OLD_CUPTI)
+            if not self._failure:
+                with self._noting_failures():
+                    return self._profile(trace, run, timing, said)
+        if not any(note.endswith(f": {self._failure}") for note in timing.notes):
+            said.insert(0, notes.NO_TRACE.format(reason=self._failure))
+        return Profile(timing=timing, notes=(*said, *timing.notes))
+
+    def _profile(self, trace: Trace, run: SpannedRun, timing: Timing, said: list[str]) -> Profile:
+        tally, follower = self._tally, self._follower
+        host_ns = round(timing.host_ms * 1e6)
+        end_ns = round((timing.wall_ms or 0) * 1e6) or run.elapsed_ns()
+        self._make_room()
+        tally.close(end_ns, SLACK_NS + end_ns // 10_000)
+        unmet = [name for name in self._modules if name not in follower.met] * self._lines
+        unfinished, cut_ns = trace.decoder.unfinished, tally.lanes.cut_ns
+        conditions = {
+            notes.DROPPED.format(count=trace.dropped): trace.dropped,
+            notes.UNFINISHED.format(count=unfinished): unfinished,
+            notes.CAME_LATE: tally.came_late,
+            notes.CUT.format(count=MOST_RECORDS): cut_ns is not None,
+            notes.MANY_SPANS.format(count=MOST_SPANS): run.lost_spans,
+            notes.UNMET.format(names=", ".join(unmet)): unmet,
+            follower.note or "": follower.note,
+        }
+        said = [note for note, holds in conditions.items() if holds] + said
+        statements, listings = sources.read(
+            follower.places, self._filename if self._lines else None
+        )
+        return summary.profile(
+            tally,
+            statements if self._lines else None,
+            (run.spans, host_ns, end_ns),
+            timing=timing,
+            listings=listings,
+            dropped=trace.dropped,
+            notes=(*said, *timing.notes),
+        )
+
+
+def _as_cupti_has_it(thread: int) -> int:
+    return thread & 0xFFFFFFFF
+
+
+def _unfollow_all() -> None:
+    for follower in list(_following):
+        follower.stop()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unfollow_all)

@@ -1,0 +1,247 @@
+"""A simulated CUPTI 13.0, which writes the simulated driver's doings as the real one's bytes."""
+
+import ctypes
+import itertools
+import struct
+import threading
+from collections import Counter
+from contextlib import contextmanager
+from ctypes import POINTER, c_size_t, c_uint32, c_void_p
+
+from tests.fakes.entry import Status
+
+REQUEST = ctypes.CFUNCTYPE(None, POINTER(c_void_p), POINTER(c_size_t), POINTER(c_size_t))
+COMPLETE = ctypes.CFUNCTYPE(None, c_void_p, c_uint32, c_void_p, c_size_t, c_size_t)
+
+EPOCH_NS = 1_790_000_000 * 10**9
+CALL_NS = 2000
+SIZES = {1: 96, 2: 88, 4: 40, 5: 40, 10: 216, 17: 56}
+CALLS = {
+    17: "cuCtxSynchronize",
+    19: "cuModuleLoadData",
+    120: "cuEventQuery",
+    126: "cuStreamSynchronize",
+    243: "cuMemAlloc_v2",
+    259: "cuDeviceTotalMem_v2",
+    305: "cuMemcpy",
+    306: "cuMemcpyAsync",
+    307: "cuLaunchKernel",
+    514: "cuGraphLaunch",
+}
+IDS = {name.partition("_")[0]: number for number, name in CALLS.items()}
+STATUSES = {
+    14: b"CUPTI_ERROR_NOT_COMPATIBLE",
+    35: b"CUPTI_ERROR_INSUFFICIENT_PRIVILEGES",
+    43: b"CUPTI_ERROR_MIG_DEVICE_NOT_SUPPORTED",
+    999: b"CUPTI_ERROR_UNKNOWN",
+}
+
+
+def entry(function):
+    def call(self, *args):
+        name = function.__name__
+        self.calls[name] += 1
+        try:
+            with self.lock:
+                return self.failures.pop((name, self.calls[name]), 0) or function(self, *args) or 0
+        except Status as status:
+            return status.args[0]
+
+    return call
+
+
+class Buffer:
+    def __init__(self, address, size):
+        self.address, self.size, self.used = address, size, 0
+        self.work = []  # each record's offset, and when its work ends
+
+    def is_finished(self, now_ns):
+        return all(end_ns <= now_ns for _, end_ns in reversed(self.work))
+
+
+class SimulatedCupti:
+    def __init__(self, driver):
+        self.driver, self.clock, self.version = driver, driver.clock, 130001
+        self.calls, self.failures = Counter(), {}
+        self.lock = threading.RLock()
+        self.sizes = dict(SIZES)
+        self._names, self._correlations = {}, itertools.count(1)
+        self._thread = threading.local()
+        self._reset()
+
+    def _reset(self):
+        self.is_attached = False
+        self.subscriber = self.callbacks = self.exit_hook = None
+        self.kinds, self.off = set(), set()
+        self.open, self.closed = {}, []
+        self.dropped, self.rate = 0, 1
+
+    def fail(self, call, status, after=0):
+        self.failures[call, self.calls[call] + after + 1] = status
+
+    def stamp(self, ns):
+        return EPOCH_NS + round(ns * self.rate)
+
+    @contextmanager
+    def torch_profiler(self):
+        """As torch 2.11 does: it subscribes only once, and never gives anything back."""
+        if not hasattr(self, "_torch_has_run"):
+            self._torch_has_run, self.subscriber = True, self.subscriber or "torch"
+        self.is_attached, self.rate = True, 2.1
+        self.callbacks = (lambda *_: None), (lambda *_: None)
+        self.kinds.add(10)
+        yield
+        self.kinds.clear()
+        self.dropped = 0
+
+    @contextmanager
+    def call(self, name):
+        """Around a call of the driver's."""
+        if not self.is_attached or name not in IDS:
+            yield
+            return
+        start_ns, self._thread.correlation = self.clock.ns, next(self._correlations)
+        self.clock.ns += CALL_NS
+        yield
+        if IDS[name] not in self.off:
+            fields = IDS[name], self.stamp(start_ns), self.stamp(self.clock.ns), 1, _thread()
+            self._write(4, struct.pack("<IQQIII", *fields, self._thread.correlation))
+        if self.exit_hook == IDS[name]:
+            self.subscriber(None, 1, IDS[name], ctypes.pointer(c_uint32(1)))
+
+    def kernel(self, name, stream, end_ns, length_ns, shape=(1,) * 6, shared_bytes=0):
+        if 10 in self.kinds:
+            text = self._names.setdefault(name, ctypes.create_string_buffer(name))
+            times = self.stamp(end_ns - length_ns), self.stamp(end_ns)
+            fields = *self._place(stream), *shape, 0, shared_bytes, self._thread.correlation
+            data = struct.pack("<2xH8xQQ8x3I8i8xI8xQ", 16, *times, *fields, ctypes.addressof(text))
+            self._write(10, data, end_ns)
+
+    def copy(self, kinds, nbytes, stream, end_ns, length_ns):
+        """`kinds` are the direction, and the kinds of memory at each end. A memset has none."""
+        if (kind := 1 if kinds else 2) in self.kinds:
+            times = self.stamp(end_ns - length_ns), self.stamp(end_ns)
+            fields = nbytes, *times, *self._place(stream), self._thread.correlation
+            self._write(kind, struct.pack("<4s3Q4I", bytes(kinds), *fields), end_ns)
+
+    def overhead(self, kind, start_ns):
+        times = self.stamp(start_ns), self.stamp(self.clock.ns)
+        self._write(17, struct.pack("<4I4x2Q", kind, 2, 1, _thread(), *times))
+
+    def _place(self, stream):
+        return stream.context.device, 1, 7 + stream.context.streams.index(stream)
+
+    def _write(self, kind, data, end_ns=None):
+        with self.lock:
+            if kind not in self.kinds:
+                return
+            buffer, size = self.open.get(_thread()), self.sizes[kind]
+            if buffer is None or buffer.used + size > buffer.size:
+                self.closed += [self.open.pop(_thread())] if buffer else []
+                self._deliver()
+                address, room = c_void_p(), c_size_t()
+                self.callbacks[0](address, room, c_size_t())
+                if not address:
+                    self.dropped += 1
+                    return
+                buffer = self.open[_thread()] = Buffer(address.value, room.value)
+            record = (struct.pack("<I", kind) + data)[:size]
+            ctypes.memmove(buffer.address + buffer.used, record, len(record))
+            buffer.work += [(buffer.used, end_ns)] if end_ns else []
+            buffer.used += size
+
+    def _deliver(self, forced=False):
+        for buffer in [b for b in self.closed if forced or b.is_finished(self.clock.ns)]:
+            self.closed.remove(buffer)
+            for offset, end_ns in buffer.work:
+                if end_ns > self.clock.ns:
+                    ctypes.memset(buffer.address + offset + 16, 0, 16)
+            self.callbacks[1](None, 0, buffer.address, buffer.size, buffer.used)
+
+    def _wait_for_the_gpu(self):
+        contexts = [self.driver.objects[handle] for handle in self.driver.primaries.values()]
+        self.clock.ns = max([self.clock.ns, *(s.idle_ns for c in contexts for s in c.streams)])
+
+    @entry
+    def cuptiGetVersion(self, version):
+        version[0] = self.version
+
+    def cuptiGetResultString(self, status, text):
+        text[0] = STATUSES.get(status)
+        return 0
+
+    @entry
+    def cuptiGetTimestamp(self, now):
+        now[0] = self.stamp(self.clock.ns)
+
+    def cuptiGetCallbackName(self, domain, number, name):
+        if domain != 1 or number not in CALLS:
+            return 1
+        name[0] = CALLS[number].encode()
+        return 0
+
+    @entry
+    def cuptiSubscribe(self, handle, callback, user):
+        if self.subscriber:
+            raise Status(39)
+        self.is_attached, self.subscriber, handle[0] = True, callback, 1
+
+    @entry
+    def cuptiUnsubscribe(self, handle):
+        self.subscriber = self.exit_hook = None
+
+    @entry
+    def cuptiEnableCallback(self, on, handle, domain, number):
+        self.exit_hook = number
+
+    @entry
+    def cuptiFinalize(self):
+        self._wait_for_the_gpu()
+        self._reset()
+        self._names.clear()
+
+    @entry
+    def cuptiActivitySetAttribute(self, attribute, size, value):
+        assert (attribute, size[0]) == (5, 1)
+
+    @entry
+    def cuptiActivityRegisterCallbacks(self, request, complete):
+        self.callbacks = REQUEST(request.value), COMPLETE(complete.value)
+
+    @entry
+    def cuptiActivityEnable(self, kind):
+        if {3, 10} <= self.kinds | {kind}:
+            raise Status(14)
+        self._wait_for_the_gpu()
+        self.kinds.add(kind)
+        self.off -= set(CALLS) if kind == 4 else set()
+
+    @entry
+    def cuptiActivityDisable(self, kind):
+        self.kinds.discard(kind)
+
+    @entry
+    def cuptiActivityEnableDriverApi(self, number, on):
+        (self.off.discard if on else self.off.add)(number)
+
+    @entry
+    def cuptiActivityFlushAll(self, flags):
+        for thread, buffer in list(self.open.items()):
+            if flags or buffer.is_finished(self.clock.ns):
+                self.closed.append(self.open.pop(thread))
+        self._deliver(forced=bool(flags))
+
+    @entry
+    def cuptiActivityGetNextRecord(self, buffer, used, record):
+        following = record[0] + self.sizes[c_uint32.from_address(record[0]).value]
+        if following >= buffer.value + used.value:
+            raise Status(12)
+        record[0] = following
+
+    @entry
+    def cuptiActivityGetNumDroppedRecords(self, context, stream, count):
+        count[0], self.dropped = self.dropped, 0
+
+
+def _thread():
+    return threading.get_ident() & 0xFFFFFFFF
