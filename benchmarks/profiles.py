@@ -5,23 +5,30 @@ from __future__ import annotations
 import ctypes
 import gc
 import json
+import os
 import re
 import statistics
 import subprocess
 import sys
 import time
 import warnings
+from collections import deque
 from collections.abc import Callable
+from functools import partial
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 import gpuprof
 from benchmarks import table
+from gpuprof.backend.system import Libraries, install
 
 Work = Callable[[], None]
-LAUNCHES, STEPS, ROUNDS = 100_000, 20, 5
+LAUNCHES, STEPS = 100_000, 10
+ROUNDS, TURNS = 3, 15
 
 
 def tiny_launches(count: int = LAUNCHES) -> Work:
@@ -69,10 +76,9 @@ def cost(tool: Callable[[Work], dict[str, float]], work: Work) -> dict[str, floa
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    plain_s, before_bytes, began = timed(work), resident_bytes("VmRSS"), time.perf_counter()
+    before_bytes, began = resident_bytes("VmRSS"), time.perf_counter()
     seen = tool(work)
     return seen | {
-        "slowdown": seen["loop_s"] / plain_s,
         "report_s": seen.pop("ended") - began - seen["loop_s"],
         "bytes": resident_bytes("VmHWM") - before_bytes,
     }
@@ -100,11 +106,32 @@ def theirs(work: Work) -> dict[str, float]:
     return seen | {"count": len(kernels), "ms": sum(kernels) / 1e3}
 
 
-def pace(work: Work, control: Work | None) -> float:
-    """The host's speed drifts by a tenth, so a loop that it paces is set against a CPU loop."""
-    if control is None:
-        return statistics.median(timed(work) for _ in range(40))
-    return statistics.median(timed(work) / timed(control) for _ in range(200))
+def pace(work: Work, repeats: int) -> float:
+    """Its time as a multiple of a NumPy loop's, since the host's speed drifts by a quarter."""
+    values = np.ones(8)
+
+    def control() -> None:  # with no Python lines, which a profiler might follow
+        deque(map(np.add, repeat(values, 2000), repeat(values)), 0)
+
+    return statistics.median(timed(work) / timed(control) for _ in range(repeats))
+
+
+def slowdowns(work: Work, repeats: int) -> dict[str, float]:
+    """The tools take turns on a short piece of the work, each right after an untraced piece."""
+    tools: dict[str, Callable[[], Any]] = {
+        "torch": torch.profiler.profile,
+        "on": gpuprof.Profiler,
+        "off": lambda: gpuprof.Profiler(lines=False),
+    }
+    turns = []
+    for _ in range(TURNS):
+        turn, plain = {}, pace(work, repeats)
+        for name, tool in tools.items():  # ours take CUPTI back from torch, and restore the speed
+            with warnings.catch_warnings(action="ignore"), tool():
+                turn[name] = pace(work, repeats) / plain
+        turns.append(turn)
+        install(Libraries())  # so that this does not count as a loop of profiles
+    return medians(turns)
 
 
 def medians(runs: list[dict[str, float]]) -> dict[str, float]:
@@ -113,30 +140,27 @@ def medians(runs: list[dict[str, float]]) -> dict[str, float]:
 
 def measure(name: str) -> dict[str, Any]:
     """In a process of its own, with torch.profiler last, since it leaves launches slower."""
-    on_host = torch.zeros(1024)
-
-    def control() -> None:
-        for _ in range(500):
-            on_host.add_(1)
-
-    if name == "launches":
-        work, paced = tiny_launches(), (tiny_launches(250), control)
-    else:
-        work, paced = transformer(), (transformer(1), None)
-    timed(work if name != "launches" else paced[0]), timed(paced[0])
-    before = pace(*paced)
-    ours(paced[0])  # each tool's imports are left out
-    rounds = [(cost(ours, work), cost(lambda w: ours(w, False), work)) for _ in range(ROUNDS)]
-    seen: dict[str, Any] = dict(
-        zip(("on", "off"), map(medians, map(list, zip(*rounds, strict=True))), strict=True)
+    work, piece, repeats = (
+        (tiny_launches(), tiny_launches(250), 12)
+        if name == "launches"
+        else (transformer(), transformer(1), 3)
     )
-    seen["after"] = pace(*paced) / before
+    pace(piece, 5 * repeats)
+    before = pace(piece, 20 * repeats)
+    ours(piece)  # each tool's imports are left out
+    seen: dict[str, Any] = {
+        key: medians([cost(partial(ours, lines=key == "on"), work) for _ in range(ROUNDS)])
+        for key in ("on", "off")
+    }
+    seen["after"] = pace(piece, 20 * repeats) / before
     if name == "launches":
         seen["tenfold"] = cost(ours, tiny_launches(10 * LAUNCHES))
-    theirs(paced[0])
-    seen["their_after"] = pace(*paced) / before
+    traced = slowdowns(piece, repeats)
+    theirs(piece)
+    seen["their_after"] = pace(piece, 20 * repeats) / before
     seen["torch"] = cost(theirs, work)
-    seen["torch"]["slowdown"] *= seen["their_after"]  # against the loop before any tool
+    for key, slowdown in traced.items():
+        seen[key]["slowdown"] = slowdown
     return seen
 
 
@@ -198,3 +222,4 @@ def main() -> None:
 
 if __name__ == "__main__":
     print(json.dumps(measure(sys.argv[1])), flush=True)
+    os._exit(0)  # torch.profiler's events take many seconds to free

@@ -44,14 +44,17 @@ def call(name: str, *args: Any) -> Any:
 class Spinner:
     """Starts CUDA on a device. `spinner(50)` then queues 50 ms of work and returns at once."""
 
-    def __init__(self, device: int = 0, context: Any = None, ptx: bytes = PTX) -> None:
+    def __init__(
+        self, device: int = 0, context: Any = None, ptx: bytes = PTX, name: str = "spin"
+    ) -> None:
         from cuda.bindings import driver
 
         call("cuInit", 0)
         if context is None:
             context = call("cuDevicePrimaryCtxRetain", call("cuDeviceGet", device))
         call("cuCtxSetCurrent", context)
-        kernel = call("cuModuleGetFunction", call("cuModuleLoadData", ptx), b"spin")
+        module = call("cuModuleLoadData", ptx.replace(b"spin(", f"{name}(".encode()))
+        kernel = call("cuModuleGetFunction", module, name.encode())
         # All that can be is prepared here, since the GPU idles while a launch is put together.
         self._launch = functools.partial(driver.cuLaunchKernel, kernel, 1, 1, 1, 1, 1, 1, 0)
         self._length_ns = ctypes.c_uint64()

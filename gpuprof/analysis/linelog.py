@@ -50,7 +50,8 @@ class LineLog:
         """
         old, few = len(self.times) - self._most // 4, self._most // 16
         exact = np.arange(len(self.times)) >= old
-        exact[np.argpartition(np.diff(self.times[: old + 1]), -few)[-few:]] = True
+        lengths = np.diff(self.times[: old + 1]) * (self.keys[:old] & SAMPLED == 0)
+        exact[np.argpartition(lengths, -few)[-few:]] = True
         kept = exact.copy()
         kept[1:] |= exact[:-1]  # the next one marks its end
         kept[self.at(np.linspace(self.times[1], self.times[old], few).astype(np.int64))] = True

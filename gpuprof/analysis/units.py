@@ -51,7 +51,7 @@ def format_bytes(count: int | None, signed: bool = False) -> str:
 def format_rate(per_s: float | None, unit: str) -> str:
     if per_s is None:
         return MISSING
-    prefix, scale = ("T", 1e12) if per_s >= 1e12 else ("G", 1e9)
+    prefix, scale = ("T", 1e12) if per_s >= 1e12 else ("G", 1e9) if per_s >= 1e9 else ("M", 1e6)
     return f"{per_s / scale:.4g} {prefix}{unit}/s"
 
 

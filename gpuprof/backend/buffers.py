@@ -45,10 +45,10 @@ class Buffers:
     def write_off(self) -> None:
         """Once CUPTI is finalised, what it still has will never come back.
 
-        A thread may be finishing a record there, so it is unmapped only the next time.
+        A thread may be finishing a record there, so it stays mapped.
         """
         lost = self._out.keys() - {*self._empty.tolist(), *self._full[::2].tolist()}
-        self._abandoned = [self._out.pop(address) for address in lost]
+        self._abandoned += [self._out.pop(address) for address in lost]
 
 
 @functools.cache

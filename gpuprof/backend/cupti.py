@@ -21,7 +21,7 @@ from gpuprof.errors import CudaError, GpuprofError
 # proves that the buffers still come to us, and its exit is a safe place to finalise.
 CANARY = 259
 
-_WORK = (layouts.KERNEL, layouts.MEMCPY, layouts.MEMSET, layouts.PEER_COPY, layouts.OVERHEAD)
+_WORK = (layouts.KERNEL, layouts.MEMCPY, layouts.MEMSET, layouts.PEER_COPY)
 # For each kind of call record: its callback domain, and the function that switches one call.
 _CALLS = {
     layouts.DRIVER: (1, "cuptiActivityEnableDriverApi"),
@@ -135,6 +135,9 @@ class Cupti:
 
     def attach(self, calls: bool) -> None:
         """Waits for the work that is already on the GPU. After a failure, call `detach`."""
+        for index in range(self._driver.device_count() or 0):
+            if (context := self._driver.primary_context(index)) is not None:
+                self._driver.synchronise(context)
         self._claim()
         self._zeroed_buffers(True)
         self.buffers.exchange()
@@ -146,7 +149,7 @@ class Cupti:
         for kind in _WORK:
             self._enable(kind)
         if calls:
-            for kind in _CALLS:
+            for kind in (*_CALLS, layouts.OVERHEAD):
                 self._enable(kind)
             # Enabling single calls gives no records, but switching the others off works.
             for (kind, number), name in self.call_names.items():
@@ -164,9 +167,6 @@ class Cupti:
                     "torch.profiler has run, and before CUDA 12.6 CUPTI cannot be taken back from "
                     "it. Restart Python."
                 )
-            for index in range(self._driver.device_count() or 0):
-                if (context := self._driver.primary_context(index)) is not None:
-                    self._driver.synchronise(context)
             self._finalise()
             subscribed = self._subscribe()
         if not subscribed:

@@ -56,11 +56,3 @@ CAME_LATE = (
 CUT = "The timeline stops after {count:,} records. The totals cover the whole region."
 MANY_SPANS = "The timeline shows the first {count:,} sections and checkpoints."
 UNMET = "No code ran in {names}, which was to be followed. Name it as in its `import`."
-STILL_ATTACHED = (
-    "CUPTI could not be detached safely, so CUDA calls stay a little slower until the next profile "
-    "ends."
-)
-OLD_CUPTI = (
-    "Before CUDA 12.6 CUPTI cannot be detached safely, so CUDA calls stay a little slower until "
-    "Python is restarted."
-)

@@ -26,8 +26,8 @@ from gpuprof.records import Profile, Timing
 # Each look takes the GIL from the code that is being profiled, so they are few.
 LOOK_S = 0.05
 # Below these, reading can wait until the region has ended.
-_BUFFERS_TO_READ = 16
-_EVENTS_TO_READ = 1 << 18
+_BUFFERS_TO_READ = 32
+_EVENTS_TO_READ = 1 << 19
 
 _following: weakref.WeakSet[Follower] = weakref.WeakSet()
 
@@ -140,8 +140,7 @@ class Recording:
                         self._absorb(trace.finish(run.waited))
                 finally:
                     trace.close(run.waited)
-            if not trace.is_gone:
-                said.append(notes.STILL_ATTACHED if trace.cupti.can_finalise else notes.OLD_CUPTI)
+            said += trace.notes
             if not self._failure:
                 with self._noting_failures():
                     return self._profile(trace, run, timing, said)

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import atexit
+import functools
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
 from gpuprof.backend.cupti import CuptiError
-from gpuprof.backend.decoder import Decoder, Table, joined
+from gpuprof.backend.decoder import Decoder, Table
 from gpuprof.backend.driver import Driver
-from gpuprof.backend.system import system
+from gpuprof.backend.system import System, system
 from gpuprof.errors import CudaError
 from gpuprof.frameworks import jax, streams, torch
+from gpuprof.measure.interrupts import HeldInterrupt
+from gpuprof.toolbox.callers import current_shell
 
 # The GPU's times are converted to the host's clock, so they may be a little off.
 SLACK_NS = 1_000_000
@@ -32,6 +36,19 @@ WRONG_CLOCK = (
     "CUPTI's times do not fit the host's clock, which was set or replaced meanwhile. Run it again, "
     "or restart Python."
 )
+STILL_ATTACHED = (
+    "CUPTI could not be detached safely, so launches stay up to a quarter slower until the next "
+    "profile ends."
+)
+OLD_CUPTI = (
+    "Before CUDA 12.6 CUPTI cannot be detached safely, so launches stay up to a quarter slower "
+    "until Python is restarted."
+)
+KEPT_ATTACHED = (
+    "After so many traces in a row CUPTI stays attached, and launches up to a quarter slower, "
+    "until a cell or a trace follows a pause of two seconds."
+)
+LONG_STREAK, PAUSE_NS = 16, 2_000_000_000
 
 _one_at_a_time = threading.Lock()
 _open: set[Trace] = set()
@@ -39,6 +56,50 @@ _open: set[Trace] = set()
 
 def _foreign_profiler() -> str | None:
     return "torch.profiler" if torch.is_profiling() else "jax.profiler" * jax.is_profiling() or None
+
+
+class _Streak:
+    """Traces that follow each other without a pause.
+
+    Each time CUPTI is finalised it loses a stream, which is 0.6 MiB of device memory. That is a
+    fair price for full speed afterwards, but not in a loop of traces.
+    """
+
+    def __init__(self, now_ns: Callable[[], int]) -> None:
+        self._now_ns, self._ended_ns, self._count = now_ns, 0, 0
+        self._shell: Any = None
+
+    @property
+    def _has_paused(self) -> bool:
+        return self._now_ns() - self._ended_ns >= PAUSE_NS
+
+    @property
+    def is_long(self) -> bool:
+        return self._count > LONG_STREAK
+
+    def note_start(self) -> None:
+        self._count = 1 if self._has_paused else self._count + 1
+        if shell := self._shell:
+            self._shell = None
+            shell.events.unregister("pre_run_cell", self._before_cell)
+
+    def note_end(self) -> None:
+        self._ended_ns = self._now_ns()
+
+    def detach_after_a_pause(self) -> None:
+        if shell := current_shell():
+            self._shell = shell
+            shell.events.register("pre_run_cell", self._before_cell)
+
+    def _before_cell(self, info: object) -> None:
+        if self._has_paused:
+            with suppress(CuptiError), HeldInterrupt():
+                Trace(calls=False).close(is_idle=True)
+
+
+@functools.lru_cache(maxsize=1)
+def _streak_of(machine: System) -> _Streak:
+    return _Streak(machine.libraries.now_ns)
 
 
 class Trace:
@@ -52,8 +113,8 @@ class Trace:
         self._driver, self.cupti = machine.driver, cupti
         self.decoder = Decoder(cupti)
         self.dropped = 0
-        self.is_gone = False
-        """Whether CUPTI has left the process, once this is closed."""
+        self.notes: list[str] = []
+        """What closing it has left behind."""
         if name := _foreign_profiler():
             raise CuptiError(FOREIGN.format(name=name))
         if self._is_capturing():
@@ -61,6 +122,8 @@ class Trace:
         if not _one_at_a_time.acquire(blocking=False):
             raise CuptiError(NESTED)
         _open.add(self)
+        self._streak = _streak_of(machine)
+        self._streak.note_start()
         try:
             cupti.attach(calls)
             self._clocks = [cupti.clocks()]
@@ -83,12 +146,12 @@ class Trace:
         self._clocks.append(self.cupti.clocks())
         for left in range(len(buffers.filled), 0, -buffers_at_once):
             batch = [buffers.filled.popleft() for _ in range(min(left, buffers_at_once))]
-            tables = [self.decoder.decode(buffer) for buffer in batch if len(buffer)]
+            work, calls = self.decoder.decode(np.concatenate(batch))  # fewer turns with the GIL
             buffers.exchange()
-            yield self._converted([w for w, _ in tables]), self._converted([c for _, c in tables])
+            yield self._converted(work), self._converted(calls)
 
-    def _converted(self, tables: list[Table]) -> Table:
-        table, clocks = joined(tables), np.array(self._clocks)
+    def _converted(self, table: Table) -> Table:
+        clocks = np.array(self._clocks)
         first, last = clocks[0, 0], clocks[-1, 0]
         slack = _WILDLY_OFF_NS + (last - first) // 100
         fits = (table["start"] > first - slack) & (table["end"] < last + slack)
@@ -131,9 +194,17 @@ class Trace:
         try:
             if _foreign_profiler():
                 self.cupti.leave()
-            else:
-                self.is_gone = self.cupti.detach(finalise=is_idle and not self._is_capturing())
+            elif not self.cupti.can_finalise:
+                self.cupti.detach(finalise=False)
+                self.notes.append(OLD_CUPTI)
+            elif is_idle and self._streak.is_long:
+                self.cupti.detach(finalise=False)
+                self.notes.append(KEPT_ATTACHED)
+                self._streak.detach_after_a_pause()
+            elif not self.cupti.detach(finalise=is_idle and not self._is_capturing()):
+                self.notes.append(STILL_ATTACHED)
         finally:
+            self._streak.note_end()
             self.cupti.buffers.filled.clear()
             _one_at_a_time.release()
 

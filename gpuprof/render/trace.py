@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuprof.analysis.units import format_duration
 from gpuprof.errors import GpuprofError
 from gpuprof.records.file import replacing
 from gpuprof.records.profile import Line, Profile
 from gpuprof.records.timeline import Activity, Timeline
 from gpuprof.render.names import printable
-from gpuprof.render.units import format_duration
 
 _CHUNK_ROWS = 4096
 _DEEPEST = 64  # Perfetto drops what nests some hundreds deep

@@ -10,12 +10,12 @@ import traitlets
 from numpy.typing import NDArray
 
 from gpuprof.analysis.symbols import brief
+from gpuprof.analysis.units import format_duration
 from gpuprof.records import Profile
 from gpuprof.records.timeline import Timeline
 from gpuprof.records.views import Shown
 from gpuprof.render import palette, trace
 from gpuprof.render.names import printable
-from gpuprof.render.units import format_duration
 from gpuprof.toolbox.callers import running_cell
 from gpuprof.widgets import assets
 from gpuprof.widgets.stage import Stage

@@ -49,7 +49,7 @@ class RealGpu:
         return int(self.spin.stream())
 
     def kernel(self, name):
-        return Spinner(ptx=PTX.replace(b".entry spin", b".entry " + name.encode()))
+        return Spinner(name=name)
 
     def copier(self, nbytes, pinned=False, to_host=False):
         pages = np.ones(nbytes, np.uint8)

@@ -2,7 +2,6 @@
 
 import collections
 import ctypes
-import gc
 import itertools
 import json
 import threading
@@ -204,11 +203,10 @@ def profile_again_and_again(gpu):
             graph.replay()
             gpu.spin(0.01)
         assert calls(profiler.result) == {"spin": 3}, profiler.result
-        gc.collect(0)
         process = psutil.Process()
         uses.append((process.memory_info().rss, -gpu.free_bytes(), process.num_threads()))
     host_bytes, device_bytes, threads = np.subtract(uses[-1], uses[20])
-    assert (host_bytes < 16 << 20, device_bytes, threads <= 1) == (True, 0, True), uses[::20]
+    assert (host_bytes < 8 << 20, device_bytes, threads <= 1) == (True, 0, True), uses[::20]
 
 
 def test_two_hundred_profiles_with_a_graph_alive_neither_crash_nor_leak(in_new_process):

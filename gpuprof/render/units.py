@@ -1,1 +1,0 @@
-from gpuprof.analysis.units import *  # noqa
