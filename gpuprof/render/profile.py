@@ -128,7 +128,7 @@ def source(profile: Profile) -> dict[str, list[Row]]:
         )
 
     texts = {listing.file: _code(listing.text) for listing in profile.listings}
-    files: dict[str, list[Row]] = {}
+    files = {printable(file): rows for file, text in texts.items() if (rows := _listed([], text))}
     shown = [line for line in profile.lines if line in kept and line.number]
     for file, lines in itertools.groupby(shown, lambda line: line.file):
         files[printable(file)] = _listed(list(map(row, lines)), texts.get(file, []))

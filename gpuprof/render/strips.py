@@ -34,10 +34,10 @@ _KEY = {
     "kernel": "kernel",
     "copy": "copy",
     "memset": "copy",
-    "launch": "launching",
-    "wait": "waiting",
+    "launch": "launch",
+    "wait": "wait",
 }
-_KEY |= dict.fromkeys(("allocation", "loading"), "allocating or loading")
+_KEY |= dict.fromkeys(("allocation", "loading"), "allocation, loading")
 _LEAST_HEIGHT = 2
 _NAMED_FROM = 0.045
 _BLOCKS = "▁▂▃▄▅▆▇█"
