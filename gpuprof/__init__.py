@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from gpuprof.measure.running import checkpoint, iterate, section
     from gpuprof.measure.timer import Timer
     from gpuprof.pictures import save_image, show
-    from gpuprof.records import Device, MemoryReport, Preview, Profile, Timing, load
+    from gpuprof.records import Device, MemoryReport, Preview, Profile, Ranks, Timing, load
     from gpuprof.shell.memory import memory
     from gpuprof.toolbox.array import DeviceArray, empty, from_pointer, to_device
     from gpuprof.toolbox.devices import best_device, current_device, devices, set_device
@@ -50,6 +50,7 @@ __all__ = [
     "Preview",
     "Profile",
     "Profiler",
+    "Ranks",
     "RecordFileError",
     "Stream",
     "Texture",
@@ -91,7 +92,7 @@ _HOMES = {
     "measure.running": ("checkpoint", "iterate", "section"),
     "measure.timer": ("Timer",),
     "pictures": ("save_image", "show"),
-    "records": ("Device", "MemoryReport", "Preview", "Profile", "Timing", "load"),
+    "records": ("Device", "MemoryReport", "Preview", "Profile", "Ranks", "Timing", "load"),
     "analysis.units": ("format_duration",),
     "shell.memory": ("memory",),
     "toolbox.array": ("DeviceArray", "empty", "from_pointer", "to_device"),

@@ -6,6 +6,7 @@ from gpuprof.records.history import History
 from gpuprof.records.memory import MemoryReport
 from gpuprof.records.preview import Preview
 from gpuprof.records.profile import Profile
+from gpuprof.records.ranks import Ranks
 from gpuprof.records.timing import (
     Checkpoint,
     DeviceTiming,
@@ -27,6 +28,7 @@ __all__ = [
     "PoolChange",
     "Preview",
     "Profile",
+    "Ranks",
     "Section",
     "Spread",
     "Timing",

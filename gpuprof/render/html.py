@@ -10,7 +10,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from gpuprof.records import Device, Devices, History, MemoryReport, Preview, Profile, Timing
+from gpuprof.records import Device, Devices, History, MemoryReport, Preview, Profile, Ranks, Timing
 from gpuprof.records.history import Entry
 from gpuprof.records.memory import Shortage
 from gpuprof.records.readings import Snapshot
@@ -74,6 +74,14 @@ def _profile(profile: Profile, sheet: str) -> str:
         strips=strips,
         data_url=png.data_url,
     )
+
+
+@_html.register
+def _ranks(record: Ranks, sheet: str) -> str:
+    from gpuprof.render import ranks
+
+    template = _templates.get_template("ranks.html")
+    return template.render(style=sheet + style("profile.css"), ranks=record, says=ranks)
 
 
 @_html.register

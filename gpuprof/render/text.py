@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import singledispatch
 
-from gpuprof.records import Device, Devices, History, MemoryReport, Preview, Profile, Timing
+from gpuprof.records import Device, Devices, History, MemoryReport, Preview, Profile, Ranks, Timing
 from gpuprof.records.memory import Shortage
 from gpuprof.records.readings import Snapshot
 from gpuprof.render import charts, history, memory
@@ -56,6 +56,13 @@ def _profile(profile: Profile) -> str:
     last = [*shown.pools, *map(printable, profile.notes)]
     blocks = [*profile_text.blocks(profile, shown), _breakdown(shown), last]
     return "\n\n".join("\n".join(block) for block in blocks if block)
+
+
+@to_text.register
+def _ranks(record: Ranks) -> str:
+    from gpuprof.render import ranks
+
+    return ranks.to_text(record)
 
 
 @to_text.register
