@@ -8,6 +8,7 @@ import threading
 from array import array
 from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple
 
 from gpuprof.backend.nvml import NvmlError
 from gpuprof.backend.protocols import Handle
@@ -23,28 +24,45 @@ _LIMITED = ("used_bytes", "power_w", "clock_mhz", "memory_clock_mhz")
 Listener = Callable[[tuple[Readings, ...]], None]
 
 
-class _Card:
+class Sample(NamedTuple):
+    uuid: str
+    label: str
+    values: list[float]  # one for each of COLUMNS but the time
+    limits: dict[str, float]
+    reasons: dict[str, str]
+
+
+class Window:
+    """One card's latest samples."""
+
+    def __init__(self) -> None:
+        self._rows = array("d")
+
+    def add(self, now_s: float, sample: Sample) -> Readings:
+        self._rows.extend([now_s, *sample.values])
+        while self._rows[0] < now_s - WINDOW_S:
+            del self._rows[: len(COLUMNS)]
+        rows = self._rows.tobytes()
+        return Readings(label=sample.label, rows=rows, limits=sample.limits, reasons=sample.reasons)
+
+
+class Sensor:
     def __init__(self, machine: System, device: Device) -> None:
         self._machine, self._device = machine, device
         self._handle: Handle | None = None
-        self._rows = array("d")
         self._limits: dict[str, float] = {}
 
-    def sample(self, now_s: float) -> Readings:
-        row, reasons = [now_s], {}
+    def read(self) -> Sample:
+        values, reasons = list[float](), {}
         for column in COLUMNS[1:]:
             try:
-                row.append(self._machine.nvml().reading(self._found(), column))
+                values.append(self._machine.nvml().reading(self._found(), column))
             except NvmlError as error:
-                row.append(math.nan)
+                values.append(math.nan)
                 reasons[column] = str(error)
-        if len(reasons) == len(COLUMNS) - 1:  # a card that comes back may have another handle
+        if len(reasons) == len(values):  # a card that comes back may have another handle
             self._handle = None
-        self._rows.extend(row)
-        while self._rows[0] < now_s - WINDOW_S:
-            del self._rows[: len(COLUMNS)]
-        label, rows = self._device.label, self._rows.tobytes()
-        return Readings(label=label, rows=rows, limits=dict(self._limits), reasons=reasons)
+        return Sample(self._device.uuid, self._device.label, values, dict(self._limits), reasons)
 
     def _found(self) -> Handle:
         if self._handle is None:
@@ -57,11 +75,14 @@ class _Card:
 
 
 class Monitor:
+    notes: tuple[str, ...] = ()
+    """What the latest readings leave out."""
+
     def __init__(self, machine: System) -> None:
         self._machine = machine
         self._lock = threading.Lock()
         self._listeners: list[Listener] = []
-        self._cards: list[_Card] = []
+        self._cards: list[tuple[Sensor, Window]] = []
         self._running: tuple[threading.Thread, threading.Event] | None = None
 
     def now_s(self) -> float:
@@ -71,7 +92,7 @@ class Monitor:
         """Raises DeviceError where there is nothing to sample."""
         with self._lock:
             if self._running is None:
-                self._cards = [_Card(self._machine, device) for device in devices.inventory()]
+                self._prepare()
                 stop = threading.Event()
                 thread = threading.Thread(None, self._run, "gpuprof monitor", [stop], daemon=True)
                 self._running = thread, stop
@@ -91,14 +112,20 @@ class Monitor:
         if thread is not threading.current_thread():
             thread.join(5)  # NVML can hang on a card that is failing
 
+    def _prepare(self) -> None:
+        self._cards = [(Sensor(self._machine, card), Window()) for card in devices.inventory()]
+
+    def _read(self) -> tuple[Readings, ...]:
+        now_s = self.now_s()
+        return tuple(window.add(now_s, sensor.read()) for sensor, window in self._cards)
+
     def _run(self, stop: threading.Event) -> None:
         while not stop.is_set():
             self.sample()
             stop.wait(INTERVAL_S)
 
     def sample(self) -> None:
-        now_s = self.now_s()
-        readings = tuple(card.sample(now_s) for card in self._cards)
+        readings = self._read()
         with self._lock:
             listeners = list(self._listeners)
         for listener in listeners:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from types import ModuleType, TracebackType
-from typing import Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast, overload
 
 from gpuprof.errors import GpuprofError
 from gpuprof.measure import history
@@ -16,10 +16,20 @@ from gpuprof.measure.iteration import TimedIterable
 from gpuprof.measure.recording import Recording
 from gpuprof.measure.spans import SpannedRun
 from gpuprof.measure.timer import MagicTimer
-from gpuprof.records import Profile
+from gpuprof.records import Profile, Ranks
 from gpuprof.toolbox.callers import users_frame
 
+if TYPE_CHECKING:
+    import typing_extensions
+
+    from gpuprof.measure.cluster import Cluster
+    from gpuprof.measure.cluster_traces import Traces
+
+    R = typing_extensions.TypeVar("R", default=Profile)
+else:
+    R = TypeVar("R")
 T = TypeVar("T")
+Modules = str | ModuleType | Iterable[str | ModuleType]
 
 
 class _Timer(MagicTimer):
@@ -31,7 +41,7 @@ class _Timer(MagicTimer):
         return self._run
 
 
-class Profiler:
+class Profiler(Generic[R]):
     """Traces every kernel and copy, of any framework, and finds the line that launched each.
 
         with gpuprof.Profiler("step") as profiler:
@@ -45,35 +55,65 @@ class Profiler:
 
     lines: False records only the GPU's side, which slows launches least.
     follow: modules or packages whose lines are shown too, beside the notebook's or the script's.
+    client: a Dask client. Its workers are traced, without lines, and `result` is a `Ranks`.
+        Checkpoints and sections are then timed on this process's clock, into the history.
     """
 
     _recording: Recording | None = None
+    _cluster: Cluster | None = None
+    _traces: Traces | None = None
 
+    @overload
+    def __init__(
+        self: Profiler[Profile],
+        label: str | None = None,
+        *,
+        lines: bool = True,
+        follow: Modules = (),
+        client: None = None,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: Profiler[Ranks], label: str | None = None, *, lines: bool = True, client: Any
+    ) -> None: ...
     def __init__(
         self,
         label: str | None = None,
         *,
         lines: bool = True,
-        follow: str | ModuleType | Iterable[str | ModuleType] = (),
+        follow: Modules = (),
+        client: Any = None,
     ) -> None:
         if callable(label):
             raise TypeError("Profiler is no decorator. Write `with gpuprof.Profiler():`.")
-        self._timer = _Timer(label)
+        self._timer = _Timer(label, device=None if client is None else "cpu")
         self._lines, self._modules = bool(lines), module_names(follow)
         if self._modules and not lines:
             raise ValueError("Following a module needs lines. Leave out one of the two.")
-        self._result: Profile | None = None
+        if client is not None:
+            from gpuprof.measure.cluster import Cluster
+
+            if self._modules:
+                raise ValueError("Workers are traced without lines. Leave out follow=.")
+            self._cluster = Cluster(client)
+        self._result: Profile | Ranks | None = None
         self._pid = os.getpid()
 
     @property
     def label(self) -> str | None:
         return self._timer.label
 
+    @property
+    def _is_running(self) -> bool:
+        return bool(self._recording or self._traces)
+
     def start(self) -> Self:
         """Start, or start over: `profiler = gpuprof.Profiler().start()`."""
-        if self._recording:
+        if self._is_running:
             raise GpuprofError("This profiler is already running. Stop it first.")
         self._result, self._pid = None, os.getpid()
+        if self._cluster:
+            return self._start_workers(self._cluster)
         self._recording = recording = Recording(self._lines, self._modules)
         try:
             with HeldInterrupt():
@@ -86,10 +126,22 @@ class Profiler:
             raise
         return self
 
+    def _start_workers(self, cluster: Cluster) -> Self:
+        from gpuprof.measure.cluster_traces import Traces
+
+        self._traces = Traces(cluster, self.label)
+        try:
+            self._traces.start()
+            self._timer.start()
+        except BaseException:
+            self._discard()
+            raise
+        return self
+
     def stop(self) -> Self:
         """Stop: `profile = profiler.stop().result`. Raises CudaError if a kernel has faulted."""
         __tracebackhide__ = True
-        if not self._recording:
+        if not self._is_running:
             raise GpuprofError("This profiler is not running. Call start() first.")
         self.__exit__(None, None, None)
         return self
@@ -107,11 +159,18 @@ class Profiler:
         try:
             self._finish(error)
         finally:
-            if self._result:
-                history.add(self._result.timing, "Profiler", self.label or "")
+            if (result := self._result) is not None:
+                timing = result.timing if isinstance(result, Profile) else self._timer.result
+                history.add(timing, "Profiler", self.label or "")
 
     def _finish(self, error: BaseException | None) -> None:
         __tracebackhide__ = True
+        if (traces := self._traces) and os.getpid() == self._pid:
+            try:
+                self._timer.finish(error)
+                self._result = traces.finish(self._timer.result, error)
+            finally:
+                self._discard()
         if not (recording := self._recording) or os.getpid() != self._pid:
             return
         run = self._timer.run
@@ -127,7 +186,8 @@ class Profiler:
                     self._discard()
 
     def _discard(self) -> None:
-        recording, self._recording = self._recording, None
+        recording = self._recording or self._traces
+        self._recording = self._traces = None
         if recording and os.getpid() == self._pid:
             self._timer.discard()
             recording.discard()
@@ -147,20 +207,21 @@ class Profiler:
         return self._timer.iterate(iterable, name)
 
     @property
-    def result(self) -> Profile:
-        """The record of the latest region."""
-        if self._recording:
+    def result(self) -> R:
+        """The record of the latest region: a `Profile`, or with a client a `Ranks`."""
+        if self._is_running:
             raise GpuprofError("This profiler is still running. Read its result after it stops.")
         if self._result is None:
             raise GpuprofError("This profiler has no result yet. Run something under it first.")
-        return self._result
+        return cast("R", self._result)
 
     def __repr__(self) -> str:
-        state = "running" if self._recording else "stopped" if self._result else "not started"
+        state = "not started" if self._result is None else "stopped"
+        state = "running" if self._is_running else state
         return f"<Profiler {self.label!r}, {state}>" if self.label else f"<Profiler, {state}>"
 
 
-class MagicProfiler(Profiler):
+class MagicProfiler(Profiler[Profile]):
     """Has `MagicTimer`'s methods. The magic itself adds the result to the history."""
 
     finish = Profiler._finish

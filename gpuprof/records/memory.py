@@ -48,6 +48,7 @@ class Process:
     name: str | None
     nbytes: int | None
     is_this_one: bool
+    worker: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +58,7 @@ class Holder:
     kind: "variable"; "hidden" for what IPython holds unseen; "unnamed" for what no search found;
         "rest" for the sum of all past the 200 largest.
     also: the other variables through which some of it is reached.
+    worker: the Dask worker that stores it. `name` then starts with a task's key.
     """
 
     name: str
@@ -66,6 +68,7 @@ class Holder:
     kind: str = "variable"
     also: tuple[str, ...] = ()
     has_autograd_graph: bool = False
+    worker: str | None = None
 
 
 def graph_keepers(holders: Iterable[Holder]) -> str:
@@ -85,6 +88,7 @@ class DeviceMemory:
     pools: tuple[Pool, ...] = ()
     processes: tuple[Process, ...] = ()
     notes: tuple[str, ...] = ()
+    workers: tuple[str, ...] = ()  # the Dask workers that see it
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

@@ -39,6 +39,7 @@ class Readings:
     rows: bytes
     limits: dict[str, float]  # by column, where the device states one
     reasons: dict[str, str]  # by column, why the latest is missing
+    lost: str | None = None  # why no worker reads this card any more
 
     def column(self, name: str) -> list[float | None]:
         values = array("d", self.rows)[COLUMNS.index(name) :: len(COLUMNS)]

@@ -42,7 +42,8 @@ def summary(readings: Readings) -> str:
         figures.append(f"{chart.title.lower()} {top}")
     times = readings.column("time_s")
     span = f"{(times[-1] or 0) - (times[0] or 0):.0f} s" if times else "0 s"
-    return f"Highest in {span}: {' · '.join(figures)}"
+    lost = f"Lost: {readings.lost} " if readings.lost else ""
+    return f"{lost}Highest in {span}: {' · '.join(figures)}"
 
 
 def to_png(readings: Readings, cells: Sequence[CellSpan]) -> bytes:

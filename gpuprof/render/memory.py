@@ -8,7 +8,7 @@ from pathlib import PurePath
 
 from gpuprof.analysis.units import MISSING, format_bytes, format_share
 from gpuprof.records import MemoryReport
-from gpuprof.records.memory import CACHED, DeviceMemory, Holder, Part, Shortage
+from gpuprof.records.memory import CACHED, OTHERS, PROCESS, DeviceMemory, Holder, Part, Shortage
 from gpuprof.render import palette
 from gpuprof.render.names import printable
 from gpuprof.render.timing import bar
@@ -87,14 +87,14 @@ def _card(card: DeviceMemory) -> Card:
             format_bytes(process.nbytes),
             (process.nbytes or 0) / total,
             printable(PurePath(process.name or MISSING).name if process.name else MISSING)
-            + " (this one)" * process.is_this_one,
-            palette.PARTS["this process" if process.is_this_one else "other processes"],
+            + " (this one)" * process.is_this_one
+            + printable(f" (worker {process.worker})") * (process.worker is not None),
+            palette.PARTS[PROCESS if process.is_this_one or process.worker else OTHERS],
         )
         for process in card.processes
     ]
-    return Card(
-        card.label, [(name, format_bytes(n)) for name, n in sizes.items()], parts, processes
-    )
+    figures = [(name, format_bytes(n)) for name, n in sizes.items()]
+    return Card(printable(card.label), figures, parts, processes)
 
 
 def _colour(part: Part) -> str:
@@ -103,11 +103,19 @@ def _colour(part: Part) -> str:
     return palette.FRAMEWORKS[part.owner] + "66" * (part.kind == CACHED)
 
 
+def _place(holder: Holder, cards: Sequence[DeviceMemory]) -> str:
+    if holder.worker is None:
+        return f"on device {holder.device}" * (len(cards) > 1)
+    card = next(card for card in cards if card.index == holder.device)
+    has_others = sum(bool(set(card.workers) & set(other.workers)) for other in cards) > 1
+    return f"on worker {holder.worker}" + f", {card.label.rpartition(' · ')[2]}" * has_others
+
+
 def _holders(holders: Sequence[Holder], cards: Sequence[DeviceMemory]) -> list[Row]:
     largest = max((holder.nbytes for holder in holders), default=0) or 1
     rows = []
     for holder in holders:
-        remarks = [holder.detail, f"on device {holder.device}" * (len(cards) > 1)]
+        remarks = [holder.detail, _place(holder, cards)]
         remarks.append("held by IPython" * (holder.kind == "hidden"))
         remarks.append(f"also through {', '.join(holder.also)}" * bool(holder.also))
         is_named = holder.kind in ("variable", "hidden")

@@ -18,7 +18,11 @@ _HOLDERS_IN_A_SHORTAGE = 5
 
 
 def memory(
-    *, device: Any = None, names: Mapping[str, Any] | None = None, release: bool = False
+    *,
+    device: Any = None,
+    names: Mapping[str, Any] | None = None,
+    release: bool = False,
+    client: Any = None,
 ) -> MemoryReport:
     """Who holds the GPUs' memory. Looking starts no framework and takes no memory.
 
@@ -27,7 +31,15 @@ def memory(
     It searches the notebook's variables, or a script's globals; `names=locals()` adds others.
     `release` first drops the outputs and traceback that IPython holds, and empties the frameworks'
     caches. Variables are left alone, but %debug loses the last error.
+
+    With a Dask `client` it covers the workers instead, and searches their tasks' results.
     """
+    if client is not None:
+        from gpuprof.measure import cluster, cluster_memory
+
+        if names is not None:
+            raise ValueError("With client= the workers' results are searched. Leave out names=.")
+        return cluster_memory.report(cluster.Cluster(client), device, release)
     if names is not None and not isinstance(names, Mapping):
         raise TypeError(f"names= takes a mapping, such as locals(), not {type(names).__name__}.")
     shell = current_shell()

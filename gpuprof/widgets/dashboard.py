@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import threading
+from dataclasses import replace
 from typing import Any, Self
 
 import ipywidgets
 
 from gpuprof.measure import history
+from gpuprof.measure.cluster import Cluster
+from gpuprof.measure.cluster_devices import ClusterMonitor
 from gpuprof.records.readings import Snapshot
-from gpuprof.shell.memory import memory
 from gpuprof.toolbox.callers import running_cell
 from gpuprof.widgets.live import LivePanel
 from gpuprof.widgets.panels import ArraysPanel, DevicePanel, MemoryPanel, Panel, TimersPanel
@@ -24,15 +26,21 @@ class Dashboard(ipywidgets.VBox):  # type: ignore[misc]
 
     `live`, `memory`, `timers`, `arrays` and `device` are widgets too. For a layout of your own,
     pass `display=False`, and close the dashboard when you have finished with them.
+
+    With a Dask `client`, `live`, `memory` and `device` show its workers' GPUs instead.
     """
 
-    def __init__(self, *, display: bool = True) -> None:
+    def __init__(self, *, display: bool = True, client: Any = None) -> None:
         self._lock = threading.RLock()
         self._snapshot: Snapshot | None = None
         self._is_in_cell = False
+        if cluster := None if client is None else Cluster(client):
+            cluster.require_workers()
         self._made_in = _cell_id(running_cell().info) if display and running_cell() else None
-        self.live, self.memory, self.timers = LivePanel(), MemoryPanel(), TimersPanel()
-        self.arrays, self.device = ArraysPanel(), DevicePanel()
+        self.memory, self.timers = MemoryPanel(cluster), TimersPanel()
+        self.arrays, self.device = ArraysPanel(), DevicePanel(cluster)
+        # Last, so that an interrupt while the others wait for a worker leaves no thread.
+        self.live = LivePanel(ClusterMonitor(cluster) if cluster else None)
         self._panels: list[Panel] = [self.memory, self.timers, self.arrays, self.device]
         self._tabs = ipywidgets.Tab([self.live, *self._panels])
         for i, title in enumerate(("Live", "Memory", "Timers", "Arrays", "Device")):
@@ -79,10 +87,11 @@ class Dashboard(ipywidgets.VBox):  # type: ignore[misc]
                 return
             self.live.close()
             try:
+                report = self.memory._report()
                 self._snapshot = Snapshot(
                     readings=self.live._readings,
                     cells=tuple(self.live._cells),
-                    memory=memory(),
+                    memory=replace(report, notes=(*self.live._monitor.notes, *report.notes)),
                     history=history.so_far(wait=False),
                 )
             finally:

@@ -63,6 +63,7 @@ function drawTime(tile, view) {
 
 function drawMissing(tile, reason, hasAny) {
   tile.value.textContent = "n/a";
+  tile.value.classList.remove("gp-flag");
   tile.extra.textContent = "";
   if (reason || !hasAny) add(tile.words, "span", "gp-missing", `Not available. ${reason ?? ""}`);
 }
@@ -112,13 +113,15 @@ function render({ model, el }) {
   const setup = model.get("_setup");
   const root = add(el, "div", "gpuprof gp-panel gp-live");
   const status = add(root, "div", "gp-note");
+  const remarks = add(root, "div", "gp-remarks");
   const cards = [];
   let pointer = null; // from 0 to 1 along the time axis
 
   function makeCard() {
-    const head = add(root, "div", "gp-head");
-    const [label, when] = [add(head, "b"), add(head, "span", "gp-quiet")];
-    const grid = add(root, "div", "gp-tiles");
+    const box = add(root, "div");
+    const head = add(box, "div", "gp-head");
+    const [label, lost, when] = [add(head, "b"), add(head, "span", "gp-flag"), add(head, "span", "gp-quiet")];
+    const grid = add(box, "div", "gp-tiles");
     const titles = [...setup.charts.map((chart) => chart.title), "Throttling"];
     const tiles = titles.map((title) => makeTile(grid, title));
     for (const { plot } of tiles) {
@@ -129,7 +132,7 @@ function render({ model, el }) {
       };
       plot.onpointerleave = () => ((pointer = null), draw());
     }
-    return { label, when, tiles };
+    return { box, grid, label, lost, when, tiles };
   }
 
   function viewOf(device, cells) {
@@ -143,9 +146,12 @@ function render({ model, el }) {
   }
 
   function draw() {
-    const { devices = [], cells } = model.get("_window");
+    const { devices = [], cells, notes = [] } = model.get("_window");
     status.textContent = model.get("_problem") || "Waiting for the first reading…";
-    status.hidden = devices.length > 0;
+    status.hidden = devices.length + notes.length > 0;
+    remarks.replaceChildren();
+    notes.forEach((note) => (add(remarks, "div", "gp-note", note).style.marginBottom = "8px"));
+    cards.splice(devices.length).forEach(({ box }) => box.remove());
     devices.forEach((device, n) => {
       const card = (cards[n] ??= makeCard());
       const view = viewOf(device, cells), time = view.times[view.index];
@@ -157,6 +163,9 @@ function render({ model, el }) {
       const cell = cells.findLast(([, start, end]) => start <= time && time <= (end ?? Infinity));
       const when = view.at === null ? `last ${view.span.toFixed(0)} s` : `${(view.now - time).toFixed(1)} s ago`;
       card.label.textContent = device.label;
+      card.lost.textContent = device.lost ? `Lost: ${device.lost}` : "";
+      card.lost.hidden = !device.lost;
+      card.grid.style.opacity = device.lost ? 0.55 : "";
       card.when.textContent = cell ? `${when} · cell ${cell[0]} running` : when;
     });
   }

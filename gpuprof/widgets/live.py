@@ -10,7 +10,7 @@ import anywidget
 import traitlets
 
 from gpuprof.errors import DeviceError
-from gpuprof.measure.monitor import INTERVAL_S, WINDOW_S, monitor
+from gpuprof.measure.monitor import INTERVAL_S, WINDOW_S, Monitor, monitor
 from gpuprof.records.readings import COLUMNS, THROTTLES, CellSpan, Readings
 from gpuprof.render import charts
 from gpuprof.widgets import assets
@@ -32,8 +32,9 @@ class LivePanel(anywidget.AnyWidget):
     _cells: deque[CellSpan]
     _readings: tuple[Readings, ...]
 
-    def __init__(self) -> None:
-        self._monitor, self._cells, self._readings = monitor(), deque(maxlen=_MOST_CELLS), ()
+    def __init__(self, source: Monitor | None = None) -> None:
+        self._monitor = source or monitor()
+        self._cells, self._readings = deque(maxlen=_MOST_CELLS), ()
         self._views = set()
         setup = {
             "columns": COLUMNS,
@@ -67,6 +68,7 @@ class LivePanel(anywidget.AnyWidget):
         self._window = {
             "devices": [vars(card) for card in readings],
             "cells": [[cell.name, cell.start_s, cell.end_s] for cell in cells],
+            "notes": list(self._monitor.notes),
         }
 
     def _cell_starts(self, name: str) -> None:

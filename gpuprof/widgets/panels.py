@@ -10,11 +10,13 @@ import traitlets
 from markupsafe import Markup
 
 from gpuprof.errors import GpuprofError
-from gpuprof.measure import history
+from gpuprof.measure import cluster_devices, cluster_memory, history
 from gpuprof.measure import preview as previews
+from gpuprof.measure.cluster import Cluster, ClusterError
 from gpuprof.measure.options import Options
 from gpuprof.measure.storage import Arrays
 from gpuprof.measure.walk import Walk
+from gpuprof.records import MemoryReport
 from gpuprof.render import html
 from gpuprof.shell import caches
 from gpuprof.shell.memory import memory
@@ -35,10 +37,12 @@ class Panel(anywidget.AnyWidget):
     _is_busy = traitlets.Bool().tag(sync=True)
 
     _lock: threading.RLock
+    _cluster: Cluster | None
     _is_stale: bool
     _onlookers: set[str]
 
-    def __init__(self) -> None:
+    def __init__(self, cluster: Cluster | None = None) -> None:
+        self._cluster = cluster
         self._lock = threading.RLock()  # the browser's requests may come on a thread of their own
         self._is_stale, self._onlookers = True, set()
         super().__init__()
@@ -83,9 +87,19 @@ class Panel(anywidget.AnyWidget):
 
 
 class MemoryPanel(Panel):
+    def _report(self, release: bool = False) -> MemoryReport:
+        if self._cluster is None:
+            return memory(release=release)
+        try:
+            return cluster_memory.report(self._cluster, None, release)
+        except ClusterError as error:
+            return MemoryReport(notes=(str(error),))
+
     def _draw(self, action: str, value: str) -> Markup:
-        report = memory(release=action == "release")
-        return html.panel("memory", html.memory_html(report, in_panel=True), bool(report.devices))
+        report = self._report(release=action == "release")
+        on_workers = self._cluster is not None
+        shown = html.memory_html(report, in_panel=not on_workers or len(report.devices) == 1)
+        return html.panel("memory", shown, on_workers or bool(report.devices), on_workers)
 
 
 class TimersPanel(Panel):
@@ -134,4 +148,6 @@ class ArraysPanel(Panel):
 
 class DevicePanel(Panel):
     def _draw(self, action: str, value: str) -> Markup:
-        return html.inner_html(devices())
+        return html.inner_html(
+            cluster_devices.listed(self._cluster) if self._cluster else devices()
+        )
