@@ -107,13 +107,17 @@ def to_text(ranks: Ranks) -> str:
             ("* " if row.is_straggler else "  ") + shorten(row.name),
             *row.cells,
             row.bar,
-            " · ".join(filter(None, [row.device, shorten(row.finding, 60)])),
+            row.device,
         ]
         for row in shown.rows
     ]
     table = align([header, *rows], left={0, len(header) - 2, len(header) - 1}) if rows else []
     table += [f"  and {len(shown.more):,} more"] * bool(shown.more)
-    blocks = [head + textwrap.wrap(shown.evidence, _WIDTH), table, shown.notes]
+    head += textwrap.wrap(shown.evidence, _WIDTH)
+    head += [
+        f"Its largest finding: {r.finding}" for r in shown.rows if r.is_straggler and r.finding
+    ]
+    blocks = [head, table, shown.notes]
     return "\n\n".join("\n".join(block) for block in blocks if block)
 
 

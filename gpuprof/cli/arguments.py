@@ -1,0 +1,72 @@
+"""The commands and their flags."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from importlib import import_module
+from typing import NoReturn
+
+from gpuprof.cli.failure import CommandError
+
+# By name, because an import statement would count as one of the magics, which the package loads.
+VERSION = f"gpuprof {import_module('gpuprof').__version__}"
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise CommandError(f"{message}. See `{self.prog} --help`.")
+
+
+def share(text: str) -> float:
+    if not (match := re.fullmatch(r"\s*(\d{1,9}(\.\d*)?|\.\d+)\s*%?\s*", text)):
+        raise argparse.ArgumentTypeError(f"takes a percentage, such as 5%, not {text!r}")
+    return float(match[1]) / 100
+
+
+def parser() -> argparse.ArgumentParser:
+    # No abbreviations, since a script's flag could be an ambiguous one of ours.
+    top = _Parser(prog="gpuprof", description="Profile GPU work.", allow_abbrev=False)
+    top.add_argument("--version", action="version", version=VERSION)
+    commands = top.add_subparsers(dest="command", metavar="COMMAND", required=True)
+
+    def command(name: str, job: str, usage: str | None = None) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=job, description=job, usage=usage, allow_abbrev=False)
+
+    devices = command("devices", "List the CUDA devices.")
+    devices.add_argument("--json", action="store_true", help="print them as a JSON array")
+
+    command("doctor", "Look for the driver, NVML, NVRTC and CUPTI.")
+
+    run = command(
+        "run", "Profile a script or a module.", "%(prog)s [options] (SCRIPT | -m MODULE) [ARG ...]"
+    )
+    run.add_argument("-o", "--output", metavar="FILE", help="save the profile, a file per rank")
+    run.add_argument("--label", metavar="TEXT", help="its name, by default the script's")
+    lines = run.add_mutually_exclusive_group()
+    lines.add_argument("--no-lines", action="store_true", help="record only the GPU's side")
+    lines.add_argument(
+        "--follow", metavar="MODULE", action="append", default=[], help="show its lines too"
+    )
+    run.add_argument("-m", dest="is_module", action="store_true", help="run a module, as python -m")
+    run.add_argument(
+        "program", metavar="SCRIPT", nargs=argparse.REMAINDER, help="all that follows is its own"
+    )
+
+    report = command("report", "Print saved records. Several profiles are shown side by side.")
+    report.add_argument("files", metavar="FILE", nargs="+", help="a saved record")
+    report.add_argument("--html", metavar="OUT", help="write a page with the timeline instead")
+
+    compare = command("compare", "Compare two saved records.")
+    compare.add_argument("a", metavar="A", help="the baseline")
+    compare.add_argument("b", metavar="B", help="the candidate")
+    compare.add_argument(
+        "--fail-slower",
+        metavar="PERCENT",
+        type=share,
+        help="exit with 1 if B is slower by more than this, such as 5%%",
+    )
+    compare.add_argument(
+        "--by", choices=("busy", "wall", "gpu", "host"), help="which time, of profiles or timings"
+    )
+    return top

@@ -1,0 +1,91 @@
+"""`gpuprof report`."""
+
+import re
+
+import pytest
+
+import gpuprof
+from gpuprof.analysis.ranks import side_by_side
+from gpuprof.cli import page
+from tests.recorded import FIRST_PROFILE
+from tests.records import timelines
+from tests.records.samples import timing
+from tests.render.test_ranks import job, rank
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    "record", [timing(), rank(5, 1), rank(5), job(rank(5, 1), rank(9, 1)), job()], ids=type
+)
+def test_any_record_is_printed_and_makes_a_page(command, folder, record):
+    record.save("my run")
+    assert command("report", "~/my run") == (0, f"{record!r}\n", "")
+    assert command("report", "my run", "--html", "~/my page.html")[0] == 0
+    assert 'class="gpuprof' in (folder / "my page.html").read_text("utf-8")
+
+
+def test_profiles_are_side_by_side_in_natural_order(command):
+    for number in (10, 9, 1):
+        rank(100 + 50 * (number == 9), 1).save(f"w{number}")
+    out = command("report", "w10", "w9", "w1", "w9")[1]
+    assert out.startswith("3 ranks: w9 is the straggler")
+    assert re.findall(r"^. (w\d+)", out, re.MULTILINE) == ["w1", "w9", "w10"]
+
+
+@pytest.mark.parametrize(
+    ("labels", "said"),
+    [(["0 of 4", "2 of 4"], "no file here: 1, 3."), (["0 of 2", "3 of 4"], "jobs of 2 and 4")],
+)
+def test_missing_and_stale_ranks_are_noted(command, labels, said):
+    for label in labels:
+        rank(5, 1, label=f"train.py, rank {label}").save(label)
+    assert said in command("report", *labels)[1]
+
+
+def test_records_of_different_kinds_follow_each_other(command):
+    timing().save("a")
+    rank(5, 1).save("b")
+    assert command("report", "a", "b")[1] == f"a\n{timing()!r}\n\nb\n{rank(5, 1)!r}\n\n"
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        (["absent"], "cannot be read"),
+        (["."], "cannot be read"),
+        (["~nobody-at-all/run"], "cannot be read"),
+        (["text"], "not a gpuprof file"),
+        (["run", "--html", "nowhere/page.html"], "cannot be written"),
+        (["run", "--html", "./run"], "overwrite"),
+        (["--html", "rank0.gpuprof", "run"], "overwrite"),
+    ],
+)
+def test_a_wrong_file_is_one_line_and_changes_nothing(command, folder, words, said):
+    timing().save("run")
+    (folder / "text").write_text("hello")
+    status, out, errors = command("report", *words)
+    assert (status, out, errors.count("\n")) == (2, "", 1)
+    assert said in errors
+    assert sorted(path.name for path in folder.iterdir()) == ["run", "text"]
+    assert gpuprof.load("run") == timing()
+
+
+def test_past_the_size_limit_only_the_straggler_zooms():
+    ranks = side_by_side({"quick": timelines.small(), "slow": gpuprof.load(FIRST_PROFILE)})
+    _, quick, slow = page.render("job", {"job": ranks}, most_bytes=1000).split('class="rank"')
+    assert ranks.straggler == "slow"
+    assert ("data-columns" in quick, "data-columns" in slow) == (False, True)
+    assert "does not zoom" in quick
+
+
+def test_a_page_holds_the_reports_of_only_so_many_ranks():
+    ranks = job(*(rank(100 + 50 * (i == 400), 1) for i in range(512)))
+    text = page.render("job", {"job": ranks})
+    assert text.count('class="rank"') == page.MOST_RANKS
+    assert " open><summary>rank 400<" in text
