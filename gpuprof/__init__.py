@@ -23,7 +23,19 @@ if TYPE_CHECKING:
     from gpuprof.measure.running import checkpoint, iterate, section
     from gpuprof.measure.timer import Timer
     from gpuprof.pictures import save_image, show
-    from gpuprof.records import Device, MemoryReport, Preview, Profile, Ranks, Timing, load
+    from gpuprof.records import (
+        Benchmark,
+        Comparison,
+        Device,
+        MemoryReport,
+        Preview,
+        Profile,
+        Ranks,
+        Sweep,
+        Timing,
+        load,
+    )
+    from gpuprof.shell.benchmarks import bench, compare, sweep
     from gpuprof.shell.memory import memory
     from gpuprof.toolbox.array import DeviceArray, empty, from_pointer, to_device
     from gpuprof.toolbox.devices import best_device, current_device, devices, set_device
@@ -36,6 +48,8 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "Benchmark",
+    "Comparison",
     "CompileError",
     "CudaError",
     "Dashboard",
@@ -53,12 +67,15 @@ __all__ = [
     "Ranks",
     "RecordFileError",
     "Stream",
+    "Sweep",
     "Texture",
     "Timer",
     "Timing",
     "Viewer",
+    "bench",
     "best_device",
     "checkpoint",
+    "compare",
     "current_device",
     "devices",
     "empty",
@@ -73,6 +90,7 @@ __all__ = [
     "section",
     "set_device",
     "show",
+    "sweep",
     "to_device",
 ]
 
@@ -92,8 +110,20 @@ _HOMES = {
     "measure.running": ("checkpoint", "iterate", "section"),
     "measure.timer": ("Timer",),
     "pictures": ("save_image", "show"),
-    "records": ("Device", "MemoryReport", "Preview", "Profile", "Ranks", "Timing", "load"),
+    "records": (
+        "Benchmark",
+        "Comparison",
+        "Device",
+        "MemoryReport",
+        "Preview",
+        "Profile",
+        "Ranks",
+        "Sweep",
+        "Timing",
+        "load",
+    ),
     "analysis.units": ("format_duration",),
+    "shell.benchmarks": ("bench", "compare", "sweep"),
     "shell.memory": ("memory",),
     "toolbox.array": ("DeviceArray", "empty", "from_pointer", "to_device"),
     "toolbox.devices": ("best_device", "current_device", "devices", "set_device"),

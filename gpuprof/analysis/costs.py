@@ -7,7 +7,7 @@ from collections import defaultdict
 import numpy as np
 
 from gpuprof.analysis.intervals import Cover, Times, shares
-from gpuprof.analysis.linelog import FLAG_BITS, LineLog
+from gpuprof.analysis.linelog import FLAG_BITS, SAMPLED, LineLog
 from gpuprof.backend.decoder import PAGEABLE, QUEUE_FULL, Activities, Table
 
 # Queued kernels follow each other within this, so a longer gap was a wait for the host.
@@ -15,6 +15,8 @@ BACK_TO_BACK_NS = 3_000
 # No framework takes this long over one launch, so a longer gap is other host code.
 LONG_GAP_NS = 250_000
 TINY_KERNEL_NS = 50_000
+# A line that launches nothing and takes this long is more than the glue between launches.
+SLOW_LINE_NS = 50_000
 # Below this, a copy's fixed cost outweighs its bytes.
 SMALL_COPY_BYTES = 64 << 10
 # A framework follows its copy to the host with a synchronisation at once.
@@ -44,6 +46,9 @@ class Costs:
         edges, keys = log.between(low, high)
         for figure, gaps in (("idle_ns", idle), ("long_idle_ns", idle.at_least(LONG_GAP_NS))):
             self._book(figure, keys >> FLAG_BITS, np.diff(gaps.up_to(edges)))
+        slow = (np.diff(edges) >= SLOW_LINE_NS) & (keys & SAMPLED == 0) & (keys > 0)
+        lost = idle.within(edges[:-1][slow], edges[1:][slow])
+        self._book("slow_idle_ns", keys[slow] >> FLAG_BITS, lost)
         self._add_work(work, idle)
         own = calls["source"] == 0
         self._add_waits(_in_order(calls[self._are(calls, "wait") & own]), idle)
@@ -58,7 +63,7 @@ class Costs:
         gaps = idle.run_before(work["start"])
         gaps[(gaps < BACK_TO_BACK_NS) | (gaps >= LONG_GAP_NS)] = 0
         self._book("launches", lines)
-        tiny = self._are(work, "kernel") & (lengths < TINY_KERNEL_NS) & (gaps > 0)
+        tiny = self._are(work, "kernel") & (lengths < np.maximum(gaps, TINY_KERNEL_NS)) & (gaps > 0)
         self._book("tiny_kernels", lines[tiny])
         self._book("tiny_run_ns", lines[tiny], lengths[tiny])
         self._book("tiny_gap_ns", lines[tiny], gaps[tiny])

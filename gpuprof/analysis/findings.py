@@ -47,7 +47,9 @@ class Evidence(NamedTuple):
     lines: Sequence[Line | None]
     fetches: Times
     kernels: Sequence[KernelTotal]
+    computing_ms: float
     wall_ns: int
+    idle_is_exact: bool
 
     def total(self, figure: str, among: Times | bool = True) -> int:
         return round(float(self.figures[figure].sum(where=among)))
@@ -72,10 +74,12 @@ class Evidence(NamedTuple):
 
 
 def findings(evidence: Evidence) -> tuple[Finding, ...]:
-    if not evidence.total("launches"):
-        return ()
     rules: list[Callable[[Evidence], Iterator[Finding]]]
     rules = [_launches, _syncs, _copies, _set_up, _idle, _dominant]
+    if not evidence.total("launches"):
+        rules = [_set_up]
+    elif not evidence.idle_is_exact:
+        rules = [_dominant]
     found = [finding for rule in rules for finding in rule(evidence)]
     return tuple(sorted(found, key=lambda finding: -finding.stake_ms)[:MOST_FINDINGS])
 
@@ -88,15 +92,22 @@ def _count(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
+def _between_launches(seen: Evidence) -> Times:
+    """Idle time in short gaps that is owed to slow lines, and not to the launches round them."""
+    extra = np.maximum(seen.figures["slow_idle_ns"] - seen.figures["long_idle_ns"], 0)
+    return np.where(seen.figures["launches"] == 0, extra, 0)
+
+
 def _launches(seen: Evidence) -> Iterator[Finding]:
-    stakes, count = seen.figures["tiny_gap_ns"], seen.total("tiny_kernels")
+    gaps, count = seen.figures["tiny_gap_ns"], seen.total("tiny_kernels")
+    stakes = gaps * max(0, 1 - _between_launches(seen).sum() / (gaps.sum() or 1))
     if count >= MANY and seen.matters(stakes, LEAST_IDLE_SHARE):
         yield seen.finding(
             "launch-bound",
             stakes,
             "Tiny kernels finish before the next is launched",
             f"{count:,} kernels averaged {_time(seen.total('tiny_run_ns') / count)}, and the GPU "
-            f"waited {_time(stakes.sum() / count)} for each, tracing included.",
+            f"waited {_time(gaps.sum() / count)} for each, tracing included.",
         )
 
 
@@ -153,24 +164,29 @@ def _set_up(seen: Evidence) -> Iterator[Finding]:
 
 def _idle(seen: Evidence) -> Iterator[Finding]:
     in_cuda = sum(seen.figures[name] for name in ("allocation_ns", "loading_ns", "idle_wait_ns"))
-    idle = np.maximum(seen.figures["long_idle_ns"] - in_cuda, 0)
+    idle = np.maximum(seen.figures["long_idle_ns"] + _between_launches(seen) - in_cuda, 0)
+    # A loop's header that runs often, but never for long, is not waiting for anything.
+    data = np.minimum(idle, seen.figures["slow_idle_ns"]) * seen.fetches
+    busy = "the host was busy" if any(seen.lines) else "the host computed, allocated or compiled"
     cases = {
-        "waiting-for-data": (seen.fetches, "The GPU waits for data", "the next item was fetched"),
-        "host-code": (~seen.fetches, "The GPU is idle behind host code", "the host was busy"),
+        "waiting-for-data": (data, "The GPU waits for data", "the next item was fetched"),
+        "host-code": (idle - data, "The GPU is idle behind host code", busy),
     }
-    for kind, (lines, title, cause) in cases.items():
-        if seen.matters(stakes := idle * lines, LEAST_IDLE_SHARE, LEAST_IDLE_NS):
+    for kind, (stakes, title, cause) in cases.items():
+        if seen.matters(stakes, LEAST_IDLE_SHARE, LEAST_IDLE_NS):
             evidence = f"It had nothing to do for {_time(stakes.sum())} while {cause}."
             yield seen.finding(kind, stakes, title, evidence)
 
 
 def _dominant(seen: Evidence) -> Iterator[Finding]:
     for kernel in seen.kernels[:1]:
-        if (share := kernel.total_ms * 1e6 / seen.wall_ns) >= DOMINANT_SHARE:
+        if (
+            share := min(kernel.total_ms, seen.computing_ms) * 1e6 / seen.wall_ns
+        ) >= DOMINANT_SHARE:
             name = brief(kernel.name)
             yield Finding(
                 kind="dominant-kernel",
-                stake_ms=min(kernel.total_ms, seen.wall_ns / 1e6),
+                stake_ms=share * seen.wall_ns / 1e6,
                 title="One kernel dominates",
                 evidence=f"{name[:79] + '…' if len(name) > 80 else name} ran for {share:.0%} of "
                 f"the wall time, in {_count(kernel.calls, 'call')}.",

@@ -12,6 +12,7 @@ IN_AUTOGRAD = 1  # the line is waiting while autograd's threads work for it
 SAMPLED = 2  # it stands for a stretch of brief lines, so nothing can be pinned on it
 
 MOST_EVENTS = 1 << 20
+_MANY, _LEAST_EVENT_NS = 1000, 200
 _DAWN = -(1 << 62)
 
 
@@ -20,8 +21,14 @@ class LineLog:
         self._most = most
         self.times: Times = np.array([_DAWN])
         self.keys: Times = np.zeros(1, np.int32)
+        self.count = 0
+
+    def is_costly(self, length_ns: int) -> bool:
+        """Whether noting the lines has taken a tenth of this time, or more."""
+        return self.count > _MANY and self.count * _LEAST_EVENT_NS > length_ns / 10
 
     def extend(self, times: Times, keys: Times) -> None:
+        self.count += len(times)
         self.times = np.concatenate([self.times, times])
         self.keys = np.concatenate([self.keys, keys.astype(np.int32)])
 

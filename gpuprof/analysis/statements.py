@@ -62,4 +62,5 @@ def _loads_data(function: ast.FunctionDef | ast.AsyncFunctionDef) -> bool:
 
 def _fetches(node: ast.AST, parts: list[ast.AST]) -> bool:
     called = {p.func.id for p in parts if isinstance(p, ast.Call) and isinstance(p.func, ast.Name)}
-    return "next" in called or (isinstance(node, _FETCHES) and "range" not in called)
+    is_loop = isinstance(node, _FETCHES) and not ast.unparse(node.iter).startswith("range(")
+    return is_loop or "next" in called

@@ -48,7 +48,17 @@ def profile(
         busy_ms=tally.busy_ns / 1e6,
         copy_ms=(tally.busy_ns - tally.computing_ns) / 1e6,
         kernel_ms=sum(kernel.total_ms for kernel in kernels) + 0.0,
-        findings=findings(Evidence(figures, named, fetches, kernels, region[-1])),
+        findings=findings(
+            Evidence(
+                figures,
+                named,
+                fetches,
+                kernels,
+                tally.computing_ns / 1e6,
+                region[-1],
+                not tally.came_late,
+            )
+        ),
         lines=lines if sources else (),
         kernels=kernels,
         copies=_copies(tally),

@@ -17,6 +17,7 @@ from IPython.core.magic import (
     no_var_expand,
 )
 
+from gpuprof.magics import cudatimeit as benching
 from gpuprof.magics import flags
 from gpuprof.magics import gpumem as watching
 from gpuprof.magics import gpushow as showing
@@ -80,6 +81,27 @@ class GpuprofMagics(Magics):
         return self._measure(CudaProf, line, cell, local_ns)
 
     _document(cudaprof, CudaProf.PARSER)
+
+    @no_var_expand
+    @needs_local_scope
+    @line_cell_magic
+    def cudatimeit(
+        self, line: str, cell: str | None = None, local_ns: dict[str, Any] | None = None
+    ) -> Any:
+        """Run code many times, and give the GPU's time for one run, to a fraction of a microsecond.
+
+            %cudatimeit --flops 2*n**3 a @ b
+
+            %%cudatimeit x = original.clone()
+            x.sort()
+
+        As in %%timeit, code on the first line of a cell runs before each sample and is not counted,
+        and what the code assigns is not kept.
+        """
+        __tracebackhide__ = True
+        return benching.run(self.shell, line, cell, local_ns)
+
+    _document(cudatimeit, benching.PARSER)
 
     def _measure(
         self, kind: type[CudaTime], line: str, cell: str | None, local_ns: dict[str, Any] | None

@@ -21,7 +21,9 @@ from gpuprof.frameworks import torch
 _TOOL_IDS = (3, 4, 2)  # cProfile wants 2, debuggers 0, and coverage 1
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 TAKEN = "No lines: a debugger or a coverage tool is following Python. Turn it off to get them."
-DISPLACED = "Lines are incomplete: a debugger or an interrupt stopped gpuprof from following them."
+DISPLACED = (
+    "Lines are incomplete: a debugger, an interrupt or a stack overflow ended their tracing."
+)
 
 
 def module_names(follow: Any) -> tuple[str, ...]:

@@ -51,8 +51,22 @@ DROPPED = (
 UNFINISHED = "Kernels or copies that had not finished are left out: {count:,}."
 CAME_LATE = (
     "Some records came only after their stretch of time had been added up, held back by a very "
-    "long kernel. Each kernel's total is exact, but busy time is a lower bound."
+    "long kernel. Each kernel's total is exact, but busy time is a lower bound, and their lines "
+    "are not known."
+)
+MANY_LINES = (
+    "Following {count:,} runs of lines slowed the Python code, which lengthens the wall and idle "
+    "times. --no-lines or %%cudatime gives the true ones."
 )
 CUT = "The timeline stops after {count:,} records. The totals cover the whole region."
 MANY_SPANS = "The timeline shows the first {count:,} sections and checkpoints."
 UNMET = "No code ran in {names}, which was to be followed. Name it as in its `import`."
+
+BY_EVENTS = "Timed by events, which also count launching and the gaps between kernels: {reason}"
+TOO_MANY_RECORDS = "CUPTI dropped records. Benchmark a function that launches less."
+NO_WORK = "It gave the GPU no work, so these are the host's times."
+NO_FLUSH = "The cache is warm, since the memory to flush it with could not be had: {error}"
+NOISY = "At the time limit the median was known only to ±{share:.1%}. A longer limit narrows that."
+THROTTLED = "The card throttled ({reasons}), so it can be faster than this."
+SHARED = "{others} had the card open, and any work from there has slowed these samples."
+UNWATCHED = "Whether the card throttled is not known: {reason}."

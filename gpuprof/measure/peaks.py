@@ -74,7 +74,7 @@ class PoolWatch:
 
     def halt(self) -> None:
         self._done.set()
-        if self._thread:
+        if self._thread and self._thread.is_alive():
             self._thread.join()
 
     def stop(self) -> tuple[PoolChange, ...]:

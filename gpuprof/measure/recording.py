@@ -19,6 +19,7 @@ from gpuprof.backend.decoder import Table
 from gpuprof.backend.system import system
 from gpuprof.measure import notes, sources
 from gpuprof.measure.follower import Follower
+from gpuprof.measure.interrupts import HeldInterrupt
 from gpuprof.measure.spans import MOST_SPANS, SpannedRun
 from gpuprof.measure.tracing import SLACK_NS, Trace
 from gpuprof.records import Profile, Timing
@@ -65,13 +66,15 @@ class Recording:
         self._filename = frame.f_code.co_filename
         if self._lines and not self._failure:
             _following.add(self._follower)
-            self._lines = self._follower.start(frame)
+            with HeldInterrupt():
+                self._lines = self._follower.start(frame)
 
     def begin(self, origin_ns: int) -> None:
         self._origin_ns = origin_ns
 
     def unfollow(self) -> None:
-        self._follower.stop()
+        with HeldInterrupt():
+            self._follower.stop()
 
     def _keep_up(self) -> None:
         trace, tally = self._trace, self._tally
@@ -85,7 +88,7 @@ class Recording:
                     continue
                 if is_due or len(self._follower.events) >= 2 * _EVENTS_TO_READ:
                     self._absorb(trace.read())
-                if tally.is_full:
+                if tally.is_full or tally.log.is_full:
                     trace.cupti.flush()  # the buffers of threads that launch little
                     self._absorb(trace.read())
                     self._make_room()
@@ -164,6 +167,7 @@ class Recording:
             notes.MANY_SPANS.format(count=MOST_SPANS): run.lost_spans,
             notes.UNMET.format(names=", ".join(unmet)): unmet,
             follower.note or "": follower.note,
+            notes.MANY_LINES.format(count=tally.log.count): tally.log.is_costly(end_ns),
         }
         said = [note for note, holds in conditions.items() if holds] + said
         statements, listings = sources.read(

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from gpuprof.analysis.statements import Statement, statements
 from gpuprof.analysis.summary import Source
 from gpuprof.records.profile import Listing
-from gpuprof.toolbox.callers import cell_name, current_shell, running_cell
+from gpuprof.toolbox.callers import cell_name, cell_text, current_shell
 
 _MARKER = ("u'%%", 'u"%%')  # what stands for a measuring magic in the code that runs
 _LONGEST_LINE, _MOST_LINES = 500, 20
@@ -18,6 +18,7 @@ _LONGEST_LISTING = 200
 
 class _File:
     def __init__(self, filename: str, taken: set[str]) -> None:
+        linecache.checkcache(filename)  # a module may have been edited and reloaded
         ran = linecache.getlines(filename)
         self.statements = statements("".join(ran))
         self.is_cell = current_shell() is not None and not os.path.isfile(filename)
@@ -28,8 +29,9 @@ class _File:
         names = (base, *(f"{base} ({i + 2})" for i in range(len(taken))))
         self.name = next(name for name in names if name not in taken)
         taken.add(self.name)
+        self._restore(cell_text(filename))
 
-    def restore(self, cell: str) -> None:
+    def _restore(self, cell: str) -> None:
         """Put magics back, which IPython has turned into calls."""
         typed = cell.strip("\n").split("\n")
         if len(typed) == len("\n".join(self.lines).strip("\n").split("\n")):
@@ -53,11 +55,8 @@ def read(
     taken: set[str] = set()
     files = {name: _File(name, taken) for name in dict.fromkeys(name for name, _ in places[1:])}
     listings = []
-    if (own := files.get(profiled or "")) and own.is_cell:
-        if cell := running_cell():
-            own.restore(cell.info.raw_cell)
-        if len(own.lines) <= _LONGEST_LISTING:
-            listings.append(Listing(file=own.name, text="\n".join(own.lines)))
+    if (own := files.get(profiled or "")) and own.is_cell and len(own.lines) <= _LONGEST_LISTING:
+        listings.append(Listing(file=own.name, text="\n".join(own.lines)))
     return [files[name].source(number) if name else None for name, number in places], tuple(
         listings
     )

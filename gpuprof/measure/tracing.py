@@ -25,7 +25,10 @@ from gpuprof.toolbox.callers import current_shell
 SLACK_NS = 1_000_000
 _WILDLY_OFF_NS = 50_000_000
 
-NESTED = "another gpuprof profile is running. Read this region in that one."
+NESTED = (
+    "another gpuprof profile was running. Read this region in that one, or stop() it and run this "
+    "again."
+)
 FOREIGN = "{name} is running, and holds CUPTI. Stop it first."
 CAPTURING = "a CUDA graph is being captured, which tracing would destroy. Profile its replay."
 TAKEN_OVER = (
@@ -83,6 +86,9 @@ class _Streak:
             self._shell = None
             shell.events.unregister("pre_run_cell", self._before_cell)
 
+    def forget(self) -> None:
+        self._count = 0
+
     def note_end(self) -> None:
         self._ended_ns = self._now_ns()
 
@@ -100,6 +106,11 @@ class _Streak:
 @functools.lru_cache(maxsize=1)
 def _streak_of(machine: System) -> _Streak:
     return _Streak(machine.libraries.now_ns)
+
+
+def begin_anew() -> None:
+    """The next trace does not count as one of a loop, and so leaves launches at full speed."""
+    _streak_of(system()).forget()
 
 
 class Trace:

@@ -1,5 +1,6 @@
 """Plain, frozen data, and its file format."""
 
+from gpuprof.records.benchmark import Benchmark, Comparison, Sweep
 from gpuprof.records.device import Device, Devices
 from gpuprof.records.file import load
 from gpuprof.records.history import History
@@ -18,7 +19,9 @@ from gpuprof.records.timing import (
 )
 
 __all__ = [
+    "Benchmark",
     "Checkpoint",
+    "Comparison",
     "Device",
     "DeviceTiming",
     "Devices",
@@ -31,6 +34,7 @@ __all__ = [
     "Ranks",
     "Section",
     "Spread",
+    "Sweep",
     "Timing",
     "load",
 ]

@@ -18,6 +18,7 @@ ROW = [
     ("line", "<i4"),
     ("lane", "<i4"),
 ]
+_YEARS_NS = 1 << 58
 ON_GPU = ("kernel", "copy", "memset")
 ON_HOST = ("launch", "wait", "allocation", "loading", "python", "section")
 
@@ -68,7 +69,8 @@ class Timeline:
         for column, count in (("lane", len(self.lanes)), ("activity", len(self.activities))):
             if len(rows) and not 0 <= rows[column].min() <= rows[column].max() < count:
                 raise ValueError(f"a row of the timeline has an unknown {column}")
-        if self.length_ns <= 0 or (rows["length_ns"] < 0).any():
-            raise ValueError("the timeline runs backwards")
+        times = rows["start_ns"], rows["length_ns"]
+        if self.length_ns <= 0 or any(((ns < 0) | (ns > _YEARS_NS)).any() for ns in times):
+            raise ValueError("the timeline has an impossible time")
         if unknown := {activity.kind for activity in self.activities} - {*ON_GPU, *ON_HOST}:
             raise ValueError(f"the timeline has an activity of kind {min(unknown)!r:.40}")

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from numpy.typing import NDArray
 
+    from gpuprof.records.benchmark import Sweep
     from gpuprof.records.preview import Preview
     from gpuprof.records.profile import Profile
     from gpuprof.records.timing import Timing
@@ -37,10 +38,16 @@ def figure(timing: Timing) -> Figure:
     return to_figure(timing)
 
 
-def frame(timing: Timing) -> Any:
+def sweep_figure(sweep: Sweep) -> Figure:
+    from gpuprof.render.sweep import to_figure
+
+    return to_figure(sweep)
+
+
+def frame(record: object) -> Any:
     from gpuprof.render.frame import to_frame
 
-    return to_frame(timing)
+    return to_frame(record)
 
 
 def profile_frame(profile: Profile, table: str) -> Any:

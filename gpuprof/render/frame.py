@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import fields
+from functools import singledispatch
 from typing import Any
 
+from gpuprof.analysis.comparison import BY_METHOD, TOTALS
 from gpuprof.records import Section, Timing
+from gpuprof.records.benchmark import FIGURES, Benchmark, Change, Comparison, Sweep
 from gpuprof.records.profile import CopyTotal, Finding, KernelTotal, Line, Profile
 from gpuprof.records.timeline import ROW
 from gpuprof.records.timing import Calls
@@ -57,7 +60,36 @@ def _timeline_frame(profile: Profile) -> Any:
     )
 
 
-def to_frame(timing: Timing) -> Any:
+@singledispatch
+def to_frame(record: object) -> Any:
+    raise TypeError(f"{type(record).__name__} has no table.")
+
+
+@to_frame.register
+def _benchmark(result: Benchmark) -> Any:
+    return _pandas().DataFrame({BY_METHOD[result.method]: result.times_ms})
+
+
+@to_frame.register
+def _comparison(result: Comparison) -> Any:
+    whole = Change(kind="total", name=TOTALS.get(result.by, ""), a_ms=result.a_ms, b_ms=result.b_ms)
+    rows = [vars(change) | {"change_ms": change.change_ms} for change in result.changes or [whole]]
+    return _pandas().DataFrame(rows)
+
+
+@to_frame.register
+def _sweep(sweep: Sweep) -> Any:
+    rows = [
+        {"size": row.size if row.value is None else row.value, "implementation": row.implementation}
+        | {name: getattr(row.benchmark, name, None) for name in (*FIGURES, "method", "cache")}
+        | {"error": row.error}
+        for row in sweep.rows
+    ]
+    return _pandas().DataFrame(rows).astype(dict.fromkeys(FIGURES, float))
+
+
+@to_frame.register
+def _timing(timing: Timing) -> Any:
     total = {
         "kind": "total",
         "name": timing.label,

@@ -10,11 +10,23 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from gpuprof.records import Device, Devices, History, MemoryReport, Preview, Profile, Ranks, Timing
+from gpuprof.records import (
+    Benchmark,
+    Comparison,
+    Device,
+    Devices,
+    History,
+    MemoryReport,
+    Preview,
+    Profile,
+    Ranks,
+    Sweep,
+    Timing,
+)
 from gpuprof.records.history import Entry
 from gpuprof.records.memory import Shortage
 from gpuprof.records.readings import Snapshot
-from gpuprof.render import charts, history, memory, palette
+from gpuprof.render import benchmark, charts, history, memory, palette, sweep
 from gpuprof.render.devices import listing
 from gpuprof.render.names import printable, shorten
 from gpuprof.render.preview import caption
@@ -82,6 +94,24 @@ def _ranks(record: Ranks, sheet: str) -> str:
 
     template = _templates.get_template("ranks.html")
     return template.render(style=sheet + style("profile.css"), ranks=record, says=ranks)
+
+
+@_html.register
+def _benchmark(result: Benchmark | Comparison, sheet: str) -> str:
+    name = "benchmark.html" if isinstance(result, Benchmark) else "comparison.html"
+    sheet = Markup(sheet) + style("benchmark.css")
+    return _templates.get_template(name).render(style=sheet, result=result, says=benchmark)
+
+
+@_html.register
+def _sweep(result: Sweep, sheet: str) -> str:
+    from gpuprof.render.png import data_url
+
+    plot = data_url(sweep.to_png(result)) if sweep.can_plot(result) else None
+    sheet = Markup(sheet) + style("benchmark.css")
+    return _templates.get_template("sweep.html").render(
+        style=sheet, result=result, says=sweep, plot=plot
+    )
 
 
 @_html.register

@@ -5,6 +5,9 @@ HOST = "#e69f00"
 REST = "#9e9e9e"
 LINE = "#2490cf"  # an array's values; lighter than GPU, since it is thin and the page may be dark
 
+INK = "#858585"  # text in a picture, which must read on a light page and on a dark one
+SERIES = (LINE, "#d55e00", "#009e73", "#cc79a7", HOST, "#56b4e9", REST)
+
 # A trace's kinds of activity, and the idle time between them.
 COPY = "#009e73"
 WAIT = "#cc79a7"

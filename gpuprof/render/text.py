@@ -8,7 +8,7 @@ from functools import singledispatch
 from gpuprof.records import Device, Devices, History, MemoryReport, Preview, Profile, Ranks, Timing
 from gpuprof.records.memory import Shortage
 from gpuprof.records.readings import Snapshot
-from gpuprof.render import charts, history, memory
+from gpuprof.render import benchmark, charts, history, memory, sweep
 from gpuprof.render.devices import listing
 from gpuprof.render.names import align, printable, shorten
 from gpuprof.render.preview import caption
@@ -18,6 +18,11 @@ from gpuprof.render.timing import Report, report
 @singledispatch
 def to_text(record: object) -> str:
     raise TypeError(f"{type(record).__name__} is not a record.")
+
+
+to_text.register(benchmark.benchmark_text)
+to_text.register(benchmark.comparison_text)
+to_text.register(sweep.sweep_text)
 
 
 @to_text.register

@@ -57,7 +57,7 @@ def export(profile: Profile, path: str | os.PathLike[str]) -> None:
 def _events(profile: Profile, timeline: Timeline) -> Iterator[list[str]]:
     """The host and each device are processes, and a lane is one thread or more."""
     rows, describe = timeline.rows, _describer(profile, timeline)
-    origin_ns = int(rows["start_ns"].min(initial=0))  # Perfetto drops what starts before zero
+
     devices = dict.fromkeys(lane.device for lane in timeline.lanes)
     pids = {device: pid for pid, device in enumerate(devices, 1)}
     for device, pid in pids.items():
@@ -76,7 +76,7 @@ def _events(profile: Profile, timeline: Timeline) -> Iterator[list[str]]:
         for at in range(0, len(own), _CHUNK_ROWS):
             chunk, tids = rows[own[at : at + _CHUNK_ROWS]], tid + tracks[at : at + _CHUNK_ROWS]
             yield [
-                f'{{"ph":"X","pid":{pid},"tid":{thread},"ts":{_us(start_ns - origin_ns)},'
+                f'{{"ph":"X","pid":{pid},"tid":{thread},"ts":{_us(start_ns)},'
                 f'"dur":{_us(length_ns)},{describe(activity, line, nbytes)}'
                 for (start_ns, length_ns, nbytes, activity, line, _), thread in zip(
                     chunk.tolist(), tids.tolist(), strict=True

@@ -30,10 +30,21 @@ def users_frame() -> FrameType:
     return frame
 
 
+def _cell_number(filename: str) -> int | None:
+    """A cell's file name is a hash, but IPython knows its number."""
+    return getattr(getattr(current_shell(), "compile", None), "_filename_map", {}).get(filename)
+
+
 def cell_name(filename: str) -> str | None:
-    """Such as `In[3]`. A cell's file name is a hash, but IPython knows its number."""
-    count = getattr(getattr(current_shell(), "compile", None), "_filename_map", {}).get(filename)
-    return None if count is None else f"In[{count}]"
+    """Such as `In[3]`."""
+    return None if (number := _cell_number(filename)) is None else f"In[{number}]"
+
+
+def cell_text(filename: str) -> str:
+    """As it was typed, or empty if that is not known."""
+    if (number := _cell_number(filename)) is None:
+        return ""
+    return "".join(current_shell().history_manager.input_hist_raw[number : number + 1])
 
 
 def _place(frame: FrameType) -> str:

@@ -8,8 +8,7 @@ from gpuprof import Profiler
 def launch_bound(gpu, ill):
     def run():
         for _ in range(500 if ill else 10):
-            gpu.spin(0.002 if ill else 1)  # culprit
-            gpu.sleep(0.02)
+            gpu.sleep(0.02), gpu.spin(0.002 if ill else 1)  # culprit
 
     return run
 
@@ -19,7 +18,7 @@ def sync_in_loop(gpu, ill):
 
     def run():
         for step in range(20):
-            gpu.sleep(0.2)
+            gpu.sleep(0.1)
             gpu.spin(1)
             if ill or step == 19:
                 read()  # culprit
@@ -135,3 +134,20 @@ def test_a_healthy_workload_earns_none(gpu, workload):
     profile = found(workload(gpu, ill=False))
     allowed = set() if workload is dominant_kernel else {"dominant-kernel"}
     assert {finding.kind for finding in profile.findings} <= allowed, profile
+
+
+@pytest.mark.parametrize("kernel_ms", [0.005, 0.06])
+def test_short_gaps_go_to_the_slow_line_between_the_launches(gpu, kernel_ms):
+    def run():
+        for _ in range(100):
+            gpu.sleep(0.2)  # culprit
+            gpu.spin(kernel_ms)
+
+    finding = found(run).findings[0]
+    assert (finding.kind, finding.line.source[-7:]) == ("host-code", "culprit")
+
+
+def test_a_kernel_on_many_streams_takes_no_more_than_all_the_time(gpu):
+    streams = [gpu.stream() for _ in range(4)]
+    profile = found(lambda: [gpu.spin(10, stream) for stream in streams])
+    assert profile.findings[0].stake_ms == pytest.approx(profile.busy_ms)

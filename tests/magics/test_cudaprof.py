@@ -96,3 +96,12 @@ def test_after_a_run_of_profiles_a_later_cell_has_full_speed(run, gpu):
 def test_misuse_is_a_usage_error(shell, line, words):
     with pytest.raises(UsageError, match=words):
         shell.run_line_magic("cudaprof", line)
+
+
+def test_a_profile_over_two_cells_has_each_cells_own_text(run):
+    run("p = gpuprof.Profiler().start()\n%time gpu.spin(1)")
+    profile = run("gpu.spin(2)\np.stop().result").result
+    assert [row.source for row in profile.lines if row.launches] == [
+        "%time gpu.spin(1)",
+        "gpu.spin(2)",
+    ]

@@ -5,6 +5,7 @@ import importlib
 import pickle
 import sys
 import threading
+from pathlib import Path
 from unittest import TestCase
 
 import pytest
@@ -161,7 +162,7 @@ def test_a_long_trace_is_read_while_it_runs_and_its_totals_stay_exact(gpu, monke
     assert (calls(profile), profile.busy_ms) == ({"spin": 40_000}, 80)
     assert [line(profile, text).busy_ms for text in ("(0.001)", "(0.003)")] == [20, 60]
     assert len(profile.timeline.rows) <= 10_000
-    assert [note[:18] for note in profile.notes] == ["The timeline stops"]
+    assert (noted(profile, "The timeline stops"), noted(profile, "lower bound")) == (True, False)
 
 
 def test_each_device_has_its_lanes():
@@ -245,3 +246,25 @@ def test_misuse_names_the_remedy(gpu):
             misuse()
     with profiler, pytest.raises(GpuprofError, match="already running"):
         profiler.start()
+
+
+def test_an_edited_module_shows_its_new_source(gpu, library):
+    for ms in (2, 30):
+        Path(library.__file__).write_text(f"def forward(gpu):\n    gpu.spin({ms})\n")
+        importlib.reload(library)
+        with Profiler(follow="mylib") as profiler:
+            library.forward(gpu)
+        assert line(profiler.result, f"spin({ms})").busy_ms == ms
+
+
+def test_a_launch_keeps_its_line_through_a_long_loop_whose_cost_is_noted(gpu, monkeypatch):
+    from gpuprof.analysis.linelog import LineLog
+
+    monkeypatch.setattr(LineLog.__init__, "__defaults__", (4096,))
+    monkeypatch.setattr("gpuprof.measure.recording._EVENTS_TO_READ", 4096)
+    with Profiler() as profiler:
+        gpu.spin(0.001)
+        for _ in range(200_000):
+            pass
+    assert line(profiler.result, "spin").launches == 1
+    assert noted(profiler.result, "slowed the Python code")

@@ -12,7 +12,7 @@ from gpuprof.errors import GpuprofError
 from gpuprof.records.timeline import Lane
 from tests.records import timelines
 from tests.records.samples import HOSTILE
-from tests.records.timelines import GEMM, STREAM, SUM
+from tests.records.timelines import GEMM, STREAM
 
 
 @pytest.fixture
@@ -95,11 +95,6 @@ def test_tangled_rows_keep_every_nanosecond_and_nest_on_each_track(export):
         stack.append(end)
         assert len(stack) <= 64
     assert len({s["tid"] for s in slices if s["cat"] == "wait"}) < 12
-
-
-def test_a_row_from_before_the_start_moves_all_so_that_none_is_negative(export):
-    profile = timelines.profile([(STREAM, SUM, -5, 10, 0, 0), (STREAM, SUM, 50, 10, 0, 0)], 100)
-    assert [s["start"] for s in export(profile)] == [0, 55]
 
 
 def test_any_text_is_written_without_the_surrogate_escapes_that_perfetto_refuses(export, tmp_path):

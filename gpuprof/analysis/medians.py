@@ -1,0 +1,29 @@
+"""How far a median can be trusted, whatever the shape of the noise."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Sequence
+
+# Fewer samples than this do not bracket their median with about 95% confidence.
+FEWEST = 5
+# A step of each method's clock. Samples that all agree are no more exact than this.
+RESOLUTION_MS = {"cupti": 32e-6, "events": 500e-6, "host": 100e-6}
+
+
+def uncertainty(samples: Sequence[float], method: str) -> float | None:
+    """The longer side of the median's 95% interval, as a share of it. It comes from the ranks."""
+    if len(samples) < FEWEST or not (median := statistics.median(samples)):
+        return None
+    ordered = sorted(samples)
+    outside = max(math.floor(len(ordered) / 2 - 0.98 * math.sqrt(len(ordered)) - 0.5), 0)
+    reach = max(ordered[-1 - outside] - median, median - ordered[outside])
+    return max(reach, RESOLUTION_MS[method]) / median
+
+
+def is_known_to(share: float, samples: Sequence[float], method: str) -> bool:
+    """Or as well as the clock allows."""
+    found = uncertainty(samples, method)
+    step = RESOLUTION_MS[method] / (statistics.median(samples) or math.inf)
+    return found is not None and found <= max(share, step)

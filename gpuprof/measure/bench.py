@@ -1,0 +1,228 @@
+"""Warms functions up, and samples them in turn."""
+
+from __future__ import annotations
+
+import inspect
+import statistics
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from gpuprof.analysis import medians
+from gpuprof.backend.cupti import CuptiError
+from gpuprof.backend.driver import Driver
+from gpuprof.backend.system import system
+from gpuprof.errors import CudaError, DeviceError, GpuprofError
+from gpuprof.measure import notes, rig
+from gpuprof.measure.conditions import Conditions
+from gpuprof.measure.contexts import contexts_of
+from gpuprof.measure.interrupts import HeldInterrupt
+from gpuprof.measure.plan import Plan, Subject
+from gpuprof.measure.timer import MagicTimer
+from gpuprof.measure.tracing import Trace
+from gpuprof.records import Benchmark, Timing
+from gpuprof.toolbox import devices
+
+WARM_UP_NS, MOST_WARM_UPS = 30_000_000, 100
+_MOST_UNREAD_CALLS = 200
+_NOISY = 0.01
+
+Progress = Callable[[float], None]
+
+
+class _Tally:
+    """One function's calls."""
+
+    def __init__(self, subject: Subject, number: int) -> None:
+        self.subject, self._number = subject, number
+        self.untraced_ms: list[float] = []
+        self.samples: dict[str, list[float]] = {"gpu": [], "host": [], "launches": []}
+        self._sums, self._calls = [0.0] * 3, 0
+
+    def add(self, *figures: float) -> None:
+        self._sums = [total + figure for total, figure in zip(self._sums, figures, strict=True)]
+        self._calls += 1
+        if self._calls == self._number:
+            for samples, total in zip(self.samples.values(), self._sums, strict=True):
+                samples.append(total / self._number)
+            self._sums, self._calls = [0.0] * 3, 0
+
+    def series(self, method: str) -> tuple[list[float], str]:
+        gpu = self.samples["gpu"]
+        return (gpu, method) if any(gpu) else (self.samples["host"], "host")
+
+
+def _call(function: Callable[[], Any], timer: MagicTimer) -> Timing:
+    """The timer waits for every stream and for JAX, and can be interrupted."""
+    __tracebackhide__ = True
+    with timer:
+        result = function()  # kept, since the wait for JAX covers only live arrays
+    if inspect.iscoroutine(result) or inspect.isgenerator(result):
+        result.close()
+        raise TypeError(
+            "This function returns a generator or a coroutine, whose work comes later. "
+            "Benchmark a function that runs it to its end."
+        )
+    if notes.GAVE_UP in timer.result.notes:
+        raise KeyboardInterrupt
+    return timer.result
+
+
+class _Bench:
+    def __init__(self, subjects: Sequence[Subject], plan: Plan, progress: Progress) -> None:
+        self._plan, self._progress = plan, progress
+        self._tallies = [_Tally(subject, plan.number) for subject in subjects]
+        self._timer, self._now_ns = MagicTimer("benchmark"), system().libraries.now_ns
+        self._method, self._cache = "host", "warm"
+        self._flushers: list[rig.Scratch] = []
+        self._brackets: rig.Brackets | None = None
+        self._conditions: Conditions | None = None
+        self._unread: list[tuple[_Tally, Timing]] = []
+        self._notes: list[str] = []
+
+    def run(self, why_untraced: str | None) -> list[Benchmark]:
+        __tracebackhide__ = True
+        latest = [self._warm_up(tally) for tally in self._tallies][-1]
+        in_use = [device.index for device in latest.devices]
+        with ExitStack() as stack:
+            if latest.gpu_ms is None:
+                self._notes += latest.notes
+            else:
+                self._set_up(stack, in_use, why_untraced)
+            self._sample()
+        used = sorted(self._brackets.devices) if self._brackets else in_use
+        if self._conditions:
+            self._notes += self._conditions.warnings(used)
+        labels = [device.label for device in latest.devices if device.index in used]
+        return [self._record(tally, labels, _peak(used)) for tally in self._tallies]
+
+    def _warm_up(self, tally: _Tally) -> Timing:
+        """The first call may compile. The others give the host's time, without tracing's."""
+        __tracebackhide__ = True
+        times, began_ns = tally.untraced_ms, None
+        while True:
+            self._prepare(tally.subject)
+            timing = _call(tally.subject.function, self._timer)
+            self._progress(0)
+            if began_ns is None:
+                began_ns = self._now_ns()
+                continue
+            times.append(timing.host_ms)
+            if len(times) >= MOST_WARM_UPS or self._now_ns() - began_ns >= WARM_UP_NS:
+                return timing
+
+    def _prepare(self, subject: Subject) -> None:
+        if subject.setup:
+            _call(subject.setup, self._timer)
+
+    def _set_up(self, stack: ExitStack, in_use: list[int], why_untraced: str | None) -> None:
+        driver = system().driver
+        assert isinstance(driver, Driver)
+        contexts = contexts_of(system()).in_use(driver)
+        self._method, self._conditions = "events", Conditions(driver, in_use)
+        if self._plan.cache == "cold":
+            try:
+                self._flushers = stack.enter_context(rig.flushers(driver, contexts))
+                self._cache = "cold"
+            except CudaError as error:
+                self._notes.append(notes.NO_FLUSH.format(error=error))
+        try:
+            if why_untraced:
+                raise CuptiError(why_untraced)
+            with HeldInterrupt():
+                marker = rig.Scratch(driver, contexts[0], 256)
+                stack.callback(marker.free)
+                trace = Trace(calls=False)
+                stack.push(lambda kind, *_: self._close(trace, kind))
+        except (CuptiError, CudaError) as error:
+            self._notes.append(notes.BY_EVENTS.format(reason=error))
+        else:
+            self._method, self._brackets = "cupti", rig.Brackets(trace, marker)
+
+    def _close(self, trace: Trace, error: type[BaseException] | None) -> None:
+        with HeldInterrupt():
+            trace.close(is_idle=error is None or issubclass(error, Exception))
+        self._notes += trace.notes
+
+    def _sample(self) -> None:
+        __tracebackhide__ = True
+        plan, began_ns, count = self._plan, self._now_ns(), 0
+
+        def elapsed_s() -> float:
+            return (self._now_ns() - began_ns) / 1e9
+
+        while not count or not plan.is_done(
+            [t.series(self._method) for t in self._tallies], elapsed_s()
+        ):
+            for _ in range(plan.next_batch(count, elapsed_s())):
+                # Each goes first in turn, so that a drift favours none.
+                for tally in self._tallies[:: -1 if count % 2 else 1]:
+                    self._prepare(tally.subject)
+                    for call in range(plan.number):
+                        self._measure(tally)
+                        self._progress(plan.progress(count + call / plan.number, elapsed_s()))
+                count += 1
+            if self._conditions:
+                self._conditions.look()
+            self._read()
+
+    def _measure(self, tally: _Tally) -> None:
+        __tracebackhide__ = True
+        for scratch in self._flushers:
+            scratch.write(scratch.nbytes)
+        if self._brackets:
+            self._brackets.open()
+        self._unread.append((tally, _call(tally.subject.function, self._timer)))
+        if self._brackets:
+            self._brackets.close()
+        if len(self._unread) >= _MOST_UNREAD_CALLS or (self._brackets and self._brackets.is_full):
+            self._read()
+
+    def _read(self) -> None:
+        unread, self._unread = self._unread, []
+        readings = self._brackets.read() if self._brackets else [None] * len(unread)
+        for (tally, timing), reading in zip(unread, readings, strict=True):
+            if self._method == "events" and timing.gpu_ms is None:
+                raise GpuprofError(f"A call could not be timed. {' '.join(timing.notes)}")
+            gpu_ms, launches = reading or (timing.gpu_ms or 0, 0)
+            tally.add(gpu_ms, timing.host_ms, launches)
+
+    def _record(self, tally: _Tally, labels: list[str], peak: float | None) -> Benchmark:
+        subject, (times, method) = tally.subject, tally.series(self._method)
+        said = list(self._notes)
+        if method != self._method:
+            said.insert(0, notes.NO_WORK)
+        error = medians.uncertainty(times, method)
+        if error and self._plan.repeat is None and not medians.is_known_to(_NOISY, times, method):
+            said.append(notes.NOISY.format(share=error))
+        return Benchmark(
+            label=subject.label,
+            method=method,
+            cache=self._cache,
+            number=int(self._plan.number),
+            samples_ms=() if self._method == "host" else tuple(tally.samples["gpu"]),
+            host_samples_ms=tuple(times if method == "host" else tally.untraced_ms),
+            launches=statistics.median(tally.samples["launches"]) if self._brackets else None,
+            device=", ".join(labels) if labels and method != "host" else None,
+            flops=None if subject.flops is None else float(subject.flops),
+            nbytes=None if subject.nbytes is None else float(subject.nbytes),
+            peak_bytes_per_s=None if method == "host" else peak,
+            notes=tuple(dict.fromkeys(said)),
+        )
+
+
+def _peak(used: Sequence[int]) -> float | None:
+    try:
+        peaks = [devices.resolve(index).peak_bytes_per_s for index in used]
+    except DeviceError:
+        return None
+    return sum(filter(None, peaks)) if peaks and all(peaks) else None
+
+
+def run(subjects: Sequence[Subject], plan: Plan, progress: Progress) -> list[Benchmark]:
+    __tracebackhide__ = True
+    try:
+        return _Bench(subjects, plan, progress).run(None)
+    except CuptiError as error:  # it gave out part of the way
+        reason = str(error)
+    return _Bench(subjects, plan, progress).run(reason)

@@ -1,0 +1,106 @@
+"""Benchmarks implementations at each of some sizes, whatever goes wrong with one of them."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+import math
+import numbers
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any
+
+from gpuprof.errors import CudaError
+from gpuprof.measure import bench, tracing
+from gpuprof.measure.plan import Plan, Subject, name_of
+from gpuprof.measure.run import check_name
+from gpuprof.records import Benchmark, Sweep
+from gpuprof.records.benchmark import SweepRow
+
+MOST_ROWS = 2000
+_LONGEST_ERROR = 300
+
+Makers = Mapping[str, Callable[[Any], Any] | None]
+
+
+def _named(implementations: Any) -> dict[str, Callable[..., Any]]:
+    if callable(implementations):
+        implementations = [implementations]
+    if isinstance(implementations, Mapping):
+        named = {str(name): function for name, function in implementations.items()}
+    else:
+        functions = list(itertools.islice(implementations, MOST_ROWS + 1))
+        names = [name_of(function) for function in functions]
+        named = {
+            name if name and names.count(name) == 1 else f"{name or ''} #{i + 1}".strip(): function
+            for i, (name, function) in enumerate(zip(names, functions, strict=True))
+        }
+    if not named or not all(map(callable, named.values())):
+        raise TypeError("sweep takes functions first and sizes second: sweep({'a': f}, [10, 100]).")
+    return named
+
+
+def run(
+    implementations: Any,
+    sizes: Iterable[Any],
+    makers: Makers,
+    plan: Plan,
+    label: str | None,
+    progress: bench.Progress,
+) -> Sweep:
+    __tracebackhide__ = True
+    named = _named(implementations)
+    if isinstance(sizes, str) or not isinstance(sizes, Iterable):
+        raise TypeError(f"sizes takes a list, such as [10, 100], not {type(sizes).__name__}.")
+    sizes = list(itertools.islice(sizes, MOST_ROWS + 1))
+    if not 0 < (count := len(sizes) * len(named)) <= MOST_ROWS:
+        raise ValueError(f"A sweep has 1 to {MOST_ROWS:,} rows: sizes times implementations.")
+    for name, maker in makers.items():
+        if maker is not None and not callable(maker):
+            raise TypeError(f"In a sweep, {name} is a function of the size: {name}=lambda n: ...")
+    if label is not None:
+        check_name(label, "A sweep's label")
+    rows: list[SweepRow] = []
+    is_broken = False
+    for size, (name, function) in itertools.product(sizes, named.items()):
+        result, error = None, "Not run, since CUDA was lost. Restart Python."
+        try:
+            if not is_broken:
+                tracing.begin_anew()  # or the later rows' host times would include CUPTI's
+                result = _measure(
+                    name, function, size, makers, plan, lambda s: progress((len(rows) + s) / count)
+                )
+        except Exception as failure:
+            error = " ".join(f"{type(failure).__name__}: {failure}"[:_LONGEST_ERROR].split())
+            is_broken = isinstance(failure, CudaError) and failure.needs_restart
+        is_number = (
+            isinstance(size, numbers.Real) and math.isfinite(size) and abs(float(size)) < 9e18
+        )
+        rows.append(
+            SweepRow(
+                size=f"{size:,}" if isinstance(size, numbers.Integral) else str(size),
+                value=float(size) if is_number else None,
+                implementation=name,
+                benchmark=result,
+                error=None if result else error,
+            )
+        )
+    return Sweep(label=label, rows=tuple(rows))
+
+
+def _measure(
+    name: str,
+    function: Callable[..., Any],
+    size: Any,
+    makers: Makers,
+    plan: Plan,
+    progress: bench.Progress,
+) -> Benchmark:
+    """Each row makes its own inputs, since an implementation may change them."""
+    made = {key: maker(size) for key, maker in makers.items() if maker}
+    arguments = made.pop("inputs", (size,))
+    call: Any = partial(function, *(arguments if type(arguments) is tuple else (arguments,)))
+    if inspect.isroutine(first := call()) or isinstance(first, partial):
+        call = first
+    del first
+    return bench.run([Subject(function=call, label=name, **made)], plan, progress)[0]

@@ -1,0 +1,191 @@
+"""The records of a function that was timed many times, of a comparison, and of a sweep."""
+
+from __future__ import annotations
+
+import statistics
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from gpuprof.records import views
+from gpuprof.records.file import Saveable
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+METHODS = ("cupti", "events", "host")
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Benchmark(Saveable, views.Shown, kind="benchmark"):
+    """What one call of a function takes.
+
+        gpuprof.bench(lambda: a @ b).median_ms
+
+    method: "cupti" where samples are busy time, and "events" where they are GPU elapsed. With no
+        GPU work to time it is "host", and statistics are of `host_samples_ms`.
+    samples_ms: each is the mean of `number` calls.
+    host_samples_ms: how long calls took to return.
+    cache: "cold" if L2 was flushed before each call, else "warm".
+    launches: the kernels, copies and memsets of one call.
+    """
+
+    label: str | None
+    method: str
+    cache: str
+    number: int
+    samples_ms: tuple[float, ...]
+    host_samples_ms: tuple[float, ...]
+    launches: float | None = None
+    device: str | None = None
+    flops: float | None = None
+    nbytes: float | None = None
+    peak_bytes_per_s: float | None = None
+    notes: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.method not in METHODS or not self.times_ms or not self.host_samples_ms:
+            raise ValueError("a benchmark needs a known method, and samples")
+        if min(*self.times_ms, *self.host_samples_ms) < 0:
+            raise ValueError("a benchmark has a negative time")
+
+    @property
+    def times_ms(self) -> tuple[float, ...]:
+        """The samples that its statistics, and comparisons, are of."""
+        return self.host_samples_ms if self.method == "host" else self.samples_ms
+
+    @property
+    def median_ms(self) -> float | None:
+        """The GPU's time for a call."""
+        return statistics.median(self.samples_ms) if self.samples_ms else None
+
+    @property
+    def host_ms(self) -> float:
+        return statistics.median(self.host_samples_ms)
+
+    @property
+    def noise(self) -> float | None:
+        """The range of the middle half of the samples, as a share of their median."""
+        if len(self.times_ms) < 2:
+            return None
+        low, median, high = statistics.quantiles(self.times_ms, method="inclusive")
+        return (high - low) / median if median else None
+
+    @property
+    def flops_per_s(self) -> float | None:
+        return self._per_s(self.flops)
+
+    @property
+    def bytes_per_s(self) -> float | None:
+        return self._per_s(self.nbytes)
+
+    @property
+    def peak_share(self) -> float | None:
+        """`bytes_per_s` over the theoretical bandwidth of the card's memory."""
+        rate, peak = self.bytes_per_s, self.peak_bytes_per_s
+        return rate / peak if rate is not None and peak else None
+
+    def _per_s(self, count: float | None) -> float | None:
+        ms = statistics.median(self.times_ms)
+        return count / ms * 1e3 if count is not None and ms else None
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fields and the figures, as plain data: `json.dumps(result.to_dict())`."""
+        return {name: getattr(self, name) for name in FIGURES} | super().to_dict()
+
+    def to_pandas(self) -> Any:
+        """A DataFrame with a row for each sample: `result.to_pandas().describe()`."""
+        return views.frame(self)
+
+
+FIGURES = ("median_ms", "host_ms", "noise", "flops_per_s", "bytes_per_s", "peak_share")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Change:
+    """One "total", "kernel", "copy", "checkpoint" or "section". None is a side that lacks it."""
+
+    kind: str
+    name: str
+    a_ms: float | None
+    b_ms: float | None
+    a_calls: int | None = None
+    b_calls: int | None = None
+
+    @property
+    def change_ms(self) -> float:
+        return (self.b_ms or 0) - (self.a_ms or 0)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Comparison(Saveable, views.Shown, kind="comparison"):
+    """`b` against `a`.
+
+        gpuprof.compare(old, new).verdict
+
+    verdict: "faster", "slower", "same", or "undecided" where the noise allows none of these.
+    ratio: b's time over a's.
+    interval: its 95% confidence interval, which single runs do not have.
+    by: the figure that was compared.
+    a, b: the two benchmarks, if that is what they were.
+    changes: for profiles and timings, the totals and then the largest changes first.
+    """
+
+    verdict: str
+    ratio: float | None
+    interval: tuple[float, ...] | None
+    by: str
+    a_label: str
+    b_label: str
+    a_ms: float
+    b_ms: float
+    devices: tuple[str, ...] = ()
+    a: Benchmark | None = None
+    b: Benchmark | None = None
+    changes: tuple[Change, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.interval is not None and len(self.interval) != 2:
+            raise ValueError("an interval has two ends")
+
+    def is_slower_by(self, share: float) -> bool:
+        """Whether b takes more than this share longer, and noise cannot explain that it is slower.
+
+        assert not gpuprof.compare(old, new).is_slower_by(0.05)
+        """
+        is_real = self.interval is None or self.interval[0] > 1
+        return is_real and self.b_ms > self.a_ms * (1 + share)
+
+    def to_pandas(self) -> Any:
+        """A DataFrame of the changes: `comparison.to_pandas()`."""
+        return views.frame(self)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SweepRow:
+    """One implementation at one size. `value` is the size as a number, if it is one."""
+
+    size: str
+    value: float | None
+    implementation: str
+    benchmark: Benchmark | None
+    error: str | None
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Sweep(Saveable, views.Shown, kind="sweep"):
+    """Implementations against sizes. A row that failed has an `error` and no `benchmark`.
+
+    result.rows[0].benchmark.median_ms
+    """
+
+    label: str | None
+    rows: tuple[SweepRow, ...]
+
+    def plot(self) -> Figure:
+        """Time against size, as a matplotlib figure: `result.plot().savefig("sweep.png")`."""
+        return views.sweep_figure(self)
+
+    def to_pandas(self) -> Any:
+        """A DataFrame with a row for each size and implementation: `result.to_pandas()`."""
+        return views.frame(self)
