@@ -31,7 +31,7 @@ _WAIT_S = 0.3  # a later answer goes into the next sample
 _SCHEDULER_S = 3
 _MOST_DEPARTED = 16
 
-RESTARTED = "it died or was stopped. Its replacement has the same name."
+RESTARTED = "it died or was stopped, and then restarted."
 
 
 def listed(cluster: Cluster) -> Devices:

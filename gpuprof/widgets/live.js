@@ -120,7 +120,7 @@ function render({ model, el }) {
   function makeCard() {
     const box = add(root, "div");
     const head = add(box, "div", "gp-head");
-    const [label, lost, when] = [add(head, "b"), add(head, "span", "gp-flag"), add(head, "span", "gp-quiet")];
+    const [label, when, lost] = [add(head, "b"), add(head, "span", "gp-quiet"), add(head, "span", "gp-flag")];
     const grid = add(box, "div", "gp-tiles");
     const titles = [...setup.charts.map((chart) => chart.title), "Throttling"];
     const tiles = titles.map((title) => makeTile(grid, title));
@@ -165,7 +165,7 @@ function render({ model, el }) {
       card.label.textContent = device.label;
       card.lost.textContent = device.lost ? `Lost: ${device.lost}` : "";
       card.lost.hidden = !device.lost;
-      card.grid.style.opacity = device.lost ? 0.55 : "";
+      card.grid.style.opacity = device.lost ? 0.7 : "";
       card.when.textContent = cell ? `${when} · cell ${cell[0]} running` : when;
     });
   }
