@@ -17,7 +17,7 @@ BENCHMARKS = (
     "viewer",
     "memory",
     "dashboard",
-    "profiles",
+    "kernels", "profiles",
 )
 
 

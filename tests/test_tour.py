@@ -24,7 +24,7 @@ def test_without_a_gpu_the_tour_runs_and_opens_a_recording(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "name", ["tour", "frameworks", "life", "corners", "decoder", "memory", "training"]
+    "name", ["tour", "frameworks", "life", "corners", "decoder", "memory", "training", "softmax"]
 )
 def test_committed_notebooks_hold_a_real_gpus_outputs(name):
     book = nbformat.read(NOTEBOOKS / f"{name}.ipynb", 4)

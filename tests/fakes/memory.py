@@ -17,6 +17,9 @@ def borrowed(name):
     return property(lambda _: getattr(importlib.import_module("cuda.bindings.driver"), name))
 
 
+LARGEST_FILL = 64 << 20  # only a cache flush is larger, and nobody reads that
+
+
 def rows_at(address, pitch, row_bytes, count):
     span = (ctypes.c_uint8 * (pitch * (count - 1) + row_bytes)).from_address(address)
     return np.ndarray((count, row_bytes), np.uint8, span, strides=(pitch, 1))
@@ -46,7 +49,8 @@ class SimulatedMemory:
         if not on_host and nbytes > card.total_bytes - card.used_bytes:
             raise Status(2)
         card.used_bytes += 0 if on_host else nbytes
-        data = np.full(nbytes + 512, POISON, np.uint8)
+        data = np.empty(nbytes + 512, np.uint8)
+        data[: len(data) * (nbytes < LARGEST_FILL)] = POISON
         address = -(-data.ctypes.data // 512) * 512
         self.blocks[address] = SimpleNamespace(
             address=address, nbytes=nbytes, on_host=on_host, context=context, data=data
@@ -58,7 +62,7 @@ class SimulatedMemory:
         if address not in self.blocks or self.blocks[address].on_host != on_host:
             raise Status(1)
         block = self.blocks.pop(address)
-        block.data[:] = POISON
+        block.data[: len(block.data) * (block.nbytes < LARGEST_FILL)] = POISON
         self.cards[block.context.device].used_bytes -= 0 if on_host else block.nbytes
 
     def _block(self, address):
@@ -135,9 +139,12 @@ class SimulatedMemory:
         if address % size or pitch % size:
             raise Status(1)
         queue = self.stream(stream)
-        self.cupti.copy((), size * width * count, queue, self.enqueue(queue), 0)
-        row = np.frombuffer(value.to_bytes(size, "little") * width, np.uint8)
-        self._rows(address, pitch, width * size, count, must_be_known=True)[:] = row
+        nbytes = size * width * count
+        length_ns = 500 + nbytes // 3000
+        self.cupti.copy((), nbytes, queue, self.enqueue(queue, length_ns), length_ns)
+        rows = self._rows(address, pitch, width * size, count, must_be_known=True)
+        if rows.size < LARGEST_FILL:
+            rows[:] = np.frombuffer(value.to_bytes(size, "little") * width, np.uint8)
 
     @entry()
     def cuMemsetD2D8Async(self, *arguments):

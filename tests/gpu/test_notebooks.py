@@ -66,3 +66,10 @@ def test_following_the_findings_speeds_the_training_loop_up(run):
         "times as fast",
     ):
         assert words in shown
+
+
+def test_a_triton_kernel_is_tuned_and_a_failing_configuration_is_a_row(run):
+    pytest.importorskip("triton")
+    shown = all_text(run("softmax.ipynb"))
+    for words in ("of the card's peak", "6 benchmarks · 3 failed", "(95%: "):
+        assert words in shown
