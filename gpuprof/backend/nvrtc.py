@@ -29,6 +29,10 @@ class Nvrtc:
             raise CompileError(f"{name} failed with {self._name_of(status)}.")
         return results[0] if results else None
 
+    def version(self) -> tuple[int, int] | None:
+        status, major, minor = self._api.nvrtcVersion()
+        return None if status else (major, minor)
+
     def _name_of(self, status: Any) -> str:
         return str(self._api.nvrtcGetErrorString(status)[1].decode())
 

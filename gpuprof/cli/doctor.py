@@ -63,11 +63,9 @@ def _nvml(machine: System) -> Check:
 
 
 def _nvrtc(machine: System) -> Check:
-    if isinstance(reason := machine.nvrtc, str):
-        return Check(MISSING, f"No compiling of kernels: {reason}")
-    ask = getattr(machine.libraries.load_nvrtc(), "nvrtcVersion", None)
-    status, major, minor = ask() if ask else (1, 0, 0)
-    return Check(FOUND, "" if status else f"{major}.{minor}")
+    if isinstance(nvrtc := machine.nvrtc, str):
+        return Check(MISSING, f"No compiling of kernels: {nvrtc}")
+    return Check(FOUND, ".".join(map(str, nvrtc.version() or ())))
 
 
 def _cupti(machine: System) -> Check:

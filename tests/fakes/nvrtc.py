@@ -49,6 +49,9 @@ class SimulatedNvrtc:
     def nvrtcGetErrorString(self, status):
         return 0, b"NVRTC_ERROR_COMPILATION"
 
+    def nvrtcVersion(self):
+        return 0, 13, 0
+
     def nvrtcGetSupportedArchs(self):
         return 0, [75, 80, 86, 89, 90]
 
