@@ -1,6 +1,7 @@
-"""Sets up .venv if need be, then runs one task: `python3 dev.py tour`, `test` or `lint`.
+"""Sets up .venv if need be, then runs one task: `python3 dev.py tour`, `test`, `lint` or `wheel`.
 
-Further arguments go to JupyterLab or pytest. This file needs the standard library alone.
+Further arguments go to JupyterLab, pytest or, for `wheel`, pip install. This file needs the
+standard library alone.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ import ctypes
 import os
 import subprocess
 import sys
+import tempfile
 import venv
 from pathlib import Path
 
@@ -28,10 +30,10 @@ def cuda_extras() -> list[str]:
     return ["cu13" if version.value >= 13000 else "cu12"]
 
 
-def run(program: str, *args: str) -> None:
-    path = os.pathsep.join([str(SCRIPTS), os.environ.get("PATH", "")])
-    command = [str(SCRIPTS / program), *args]
-    if status := subprocess.call(command, cwd=ROOT, env={**os.environ, "PATH": path}):
+def run(program: str, *args: str, scripts: Path = SCRIPTS, folder: Path = ROOT) -> None:
+    path = os.pathsep.join([str(scripts), os.environ.get("PATH", "")])
+    command = [str(scripts / program), *args]
+    if status := subprocess.call(command, cwd=folder, env={**os.environ, "PATH": path}):
         sys.exit(status)
 
 
@@ -46,6 +48,23 @@ def install(extra: str) -> None:
         venv.create(VENV, with_pip=True, symlinks=os.name != "nt")
     run("python", "-m", "pip", "install", "--quiet", "--editable", target)
     stamp.write_bytes(wanted)
+
+
+def check_wheel(requirements: list[str]) -> None:
+    """Build the wheel, and try it in a fresh environment outside the checkout."""
+    os.environ.pop("PYTHONPATH", None)
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name).resolve()
+        print("Building the wheel, and installing it into a fresh environment", flush=True)
+        venv.create(folder / "venv", with_pip=True, symlinks=os.name != "nt")
+        scripts = folder / "venv" / SCRIPTS.name
+        pip = ("python", "-m", "pip", "--quiet")
+        run(*pip, "wheel", "--no-deps", "--wheel-dir", str(folder), ".", scripts=scripts)
+        (wheel,) = folder.glob("*.whl")
+        target = f"{wheel}[{','.join(cuda_extras())}]".removesuffix("[]")
+        packages = [target, "ipykernel!=7.0.0", "nbclient", *requirements]
+        run(*pip, "install", "--no-compile", *packages, scripts=scripts)
+        run("python", str(ROOT / ".ci" / "check_install.py"), scripts=scripts, folder=folder)
 
 
 def main() -> None:
@@ -65,8 +84,10 @@ def main() -> None:
         run("ruff", "format", "--check")
         run("mypy")
         run("lint-imports")
+    elif task == "wheel":
+        check_wheel(args)
     else:
-        sys.exit("usage: python3 dev.py tour | test | lint")
+        sys.exit("usage: python3 dev.py tour | test | lint | wheel")
 
 
 if __name__ == "__main__":
