@@ -30,6 +30,9 @@ _METHODS = {"cupti": "by CUPTI", "events": "by events", "host": "on the host, wi
 _ONE_RUN = "Each was run once, so there is no confidence interval. Within 2% counts as the same."
 _FEW = f"There is no interval with under {medians.FEWEST} samples, or with a time of zero."
 
+_LAUNCH_BOUND = "Both are launch-bound, so in a loop it is their host times that count."
+_APART = 1.2
+
 _Part = tuple[str, str, float | None, int | None]
 
 
@@ -42,7 +45,7 @@ def compare(a: Any, b: Any, by: str | None = None) -> Comparison:
     if not isinstance(a, Benchmark):
         return _of_runs(a, b, by)
     if by is not None:
-        raise ValueError("Benchmarks are compared by their samples. Leave out `by`.")
+        raise ValueError("Benchmarks are compared by their samples, so there is no time to choose.")
     return _of_benchmarks(a, b)
 
 
@@ -81,6 +84,7 @@ def _of_benchmarks(a: Benchmark, b: Benchmark) -> Comparison:
             verdict = "same"
     notes = [_FEW] * (interval is None)
     notes += ["They ran on different devices."] * (a.device != b.device)
+    notes += [_LAUNCH_BOUND] * bool(a.is_launch_bound and b.is_launch_bound)
     return Comparison(
         verdict=verdict,
         ratio=b_ms / a_ms if a_ms else None,
@@ -127,6 +131,12 @@ def _of_runs(a: Profile | Timing, b: Profile | Timing, by: str | None) -> Compar
     devices = [", ".join(device.label for device in timing.devices) for timing in timings]
     on_gpu = all(timing.gpu_ms is not None for timing in timings)
     notes = [_ONE_RUN, *["They ran on different devices."] * (devices[0] != devices[1])]
+    if by == "busy_ms" and a.wall_ms and b.wall_ms and a_ms and b_ms:
+        wall_ratio = b.wall_ms / a.wall_ms
+        if not 1 / _APART < wall_ratio / (b_ms / a_ms) < _APART:
+            notes.insert(
+                0, f"The verdict is on busy time. By wall time, the ratio is {wall_ratio:.3g}."
+            )
     notes += [f"{side}: {note}" for side, run in (("a", a), ("b", b)) for note in run.notes]
     return Comparison(
         verdict=verdict,

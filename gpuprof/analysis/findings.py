@@ -59,7 +59,9 @@ class Evidence(NamedTuple):
 
     def finding(self, kind: str, stakes: Times, title: str, evidence: str) -> Finding:
         """It names the line with the most at stake."""
-        line, part = self.lines[int(stakes.argmax())], stakes.max() / stakes.sum()
+        named = stakes * [line is not None for line in self.lines]
+        part = named.max() / stakes.sum()
+        line = self.lines[int(named.argmax())] if part >= LEAST_SHARE else None
         if line and part < 0.9:
             evidence += f" {part:.0%} of that is on this line."
         stake_ms = float(stakes.sum()) / 1e6

@@ -18,4 +18,8 @@ def brief(name: str) -> str:
     text, count = _NAMESPACE.sub("", _LAMBDA.sub("", _NOISE.sub("", name[:_LONGEST]))), 1
     while count:
         text, count = _PARENTHESES.subn("", text)
-    return text.replace(" >", ">").strip() or name
+    text, depth, start = text.replace(" >", ">").strip(), 0, 0
+    for at, character in enumerate(text if name.endswith(")") else ""):
+        depth += (character == "<") - (character == ">")
+        start = at + 1 if character == " " and not depth else start  # past the return type
+    return text[start:] or name

@@ -20,7 +20,7 @@ class Buffers:
     def __init__(self) -> None:
         self._table = np.zeros(FULL_AT + 2 * FULL_SLOTS, np.uint64)
         self._empty, self._full = self._table[EMPTY_AT:FULL_AT], self._table[FULL_AT:]
-        self._page, self.request, self.complete = callbacks.install(self._table.ctypes.data)
+        self.request, self.complete = callbacks.install(self._table.ctypes.data)
         self._out: dict[int, mmap.mmap] = {}
         self._abandoned: list[mmap.mmap] = []
         self.filled: deque[NDArray[np.uint8]] = deque()

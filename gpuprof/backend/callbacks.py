@@ -115,7 +115,7 @@ LISTINGS = {
     ),
 }
 _COMPLETE_AT = 128
-_PAGE_EXECUTE_READ = 0x20
+_COMMIT_AND_RESERVE, _READ_WRITE, _EXECUTE_READ = 0x3000, 0x04, 0x20
 
 
 def assemble(listing: str, table_address: int) -> bytes:
@@ -129,18 +129,30 @@ def private_pages(nbytes: int) -> tuple[mmap.mmap, int]:
     return pages, ctypes.addressof(ctypes.c_char.from_buffer(pages))
 
 
-def install(table_address: int) -> tuple[mmap.mmap, int, int]:
-    """The page that holds the callbacks, and the address of each. Raises OSError."""
+def install(table_address: int) -> tuple[int, int]:
+    """The address of each callback, in a page that is never freed. Raises OSError."""
     if (processor := platform.machine()) not in LISTINGS:
         raise OSError(f"gpuprof has none for the processor {processor!r}")
     request, complete = (assemble(listing, table_address) for listing in LISTINGS[processor])
-    page, address = private_pages(mmap.PAGESIZE)
-    page.write(request.ljust(_COMPLETE_AT, b"\0") + complete)
-    span = ctypes.c_void_p(address), ctypes.c_size_t(mmap.PAGESIZE)
-    if sys.platform == "win32":
+    address = _executable(request.ljust(_COMPLETE_AT, b"\0") + complete)
+    return address, address + _COMPLETE_AT
+
+
+def _executable(code: bytes) -> int:
+    size = ctypes.c_size_t(mmap.PAGESIZE)
+    if sys.platform == "win32":  # where a mapped view could not become executable
+        kernel32 = ctypes.WinDLL("kernel32", use_last_error=True)
+        kernel32.VirtualAlloc.restype = ctypes.c_void_p
+        if not (address := kernel32.VirtualAlloc(None, size, _COMMIT_AND_RESERVE, _READ_WRITE)):
+            raise ctypes.WinError(ctypes.get_last_error())
+        ctypes.memmove(address, code, len(code))
         before = ctypes.byref(ctypes.c_ulong())
-        if not ctypes.windll.kernel32.VirtualProtect(*span, _PAGE_EXECUTE_READ, before):
-            raise ctypes.WinError()
-    elif ctypes.CDLL(None).mprotect(*span, mmap.PROT_READ | mmap.PROT_EXEC):
+        if not kernel32.VirtualProtect(ctypes.c_void_p(address), size, _EXECUTE_READ, before):
+            raise ctypes.WinError(ctypes.get_last_error())
+        return int(address)
+    page, address = private_pages(mmap.PAGESIZE)
+    page.write(code)
+    if ctypes.CDLL(None).mprotect(ctypes.c_void_p(address), size, mmap.PROT_READ | mmap.PROT_EXEC):
         raise OSError("this system's security policy forbids executable memory")
-    return page, address, address + _COMPLETE_AT
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(page))
+    return address

@@ -76,8 +76,8 @@ class Cupti:
         if major not in (12, 13) or major > driver.version // 1000:
             raise CuptiError(
                 f"the CUPTI that was found is for CUDA {major}, and gpuprof needs one for 12 or 13 "
-                f"that is no newer than the driver. Run pip install {package(driver)}, and "
-                "restart Python."
+                f"that is no newer than the driver. Uninstall that one, run pip install "
+                f"{package(driver)}, and restart Python."
             )
         # Earlier ones crash when they attach a second time while a CUDA graph is alive.
         self.can_finalise = self.version >= _VERSION_12_6
@@ -184,7 +184,7 @@ class Cupti:
         theirs, ours = later = self.clocks()
         while later[1] - ours < 100_000:
             later = self.clocks()
-        return abs((later[0] - theirs) / (later[1] - ours) - 1) > 0.05
+        return abs((later[0] - theirs) / (later[1] - ours) - 1) > 0.25  # WSL's drift by 5%
 
     def _is_tracing(self) -> bool:
         """The two kinds of kernel record exclude each other."""

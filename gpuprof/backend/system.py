@@ -114,11 +114,18 @@ class System:
     def nvrtc(self) -> Nvrtc | str:
         """The compiler, or why there is none to use."""
         try:
-            return Nvrtc(self.libraries.load_nvrtc())
+            nvrtc = Nvrtc(self.libraries.load_nvrtc())
         except (ImportError, RuntimeError):
             older = isinstance(self.driver, Driver) and self.driver.api.CUDA_VERSION < 13000
             package = "nvidia-cuda-nvrtc-cu12" if older else "'nvidia-cuda-nvrtc==13.*'"
             return f"NVRTC was not found. Run pip install {package}, and restart Python."
+        major, _ = nvrtc.version() or (0, 0)
+        if isinstance(self.driver, Driver) and major > self.driver.version // 1000:
+            return (
+                f"the NVRTC that was found is for CUDA {major}, which is newer than the driver. "
+                "Run pip uninstall nvidia-cuda-nvrtc, install nvidia-cuda-nvrtc-cu12, and restart."
+            )
+        return nvrtc
 
     def cupti(self) -> Cupti | str:
         """The tracer, or why there is none to use. It may yet be installed or loaded."""

@@ -6,6 +6,8 @@ import ctypes
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from gpuprof.frameworks import elements
 from gpuprof.frameworks.view import View, dense_strides
 
@@ -75,7 +77,8 @@ def write(view: View, device: tuple[int, int]) -> Any:
         raise BufferError(f"DLPack cannot describe {element.name}. Use a plain numeric dtype.")
     if any(stride % element.size for stride in view.strides):
         raise BufferError("DLPack needs a pitch that is a whole number of elements.")
-    stand_in = replace(view, element=elements.of_dtype(element.storage)).as_numpy()
+    storage = np.dtype("u1") if element.name == "bool" else element.storage  # for NumPy 1.24
+    stand_in = replace(view, element=elements.of_dtype(storage)).as_numpy()
     capsule = stand_in.__dlpack__()
     del stand_in  # a debugger that printed it would read device memory
     tensor = _tensor_in(capsule)

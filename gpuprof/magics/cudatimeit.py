@@ -61,7 +61,7 @@ def run(shell: Any, line: str, cell: str | None, local_names: dict[str, Any] | N
 def _compiled(shell: Any, code: str, names: dict[str, Any]) -> Callable[[], Any] | None:
     __tracebackhide__ = True
     source = shell.transform_cell(code)
-    filename = shell.compile.cache(source, shell.execution_count)
+    filename = shell.compile.cache(source, shell.displayhook.prompt_count)
     tree = shell.transform_ast(shell.compile.ast_parse(source, filename))
     if not tree.body:
         return None

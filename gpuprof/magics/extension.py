@@ -182,9 +182,9 @@ def unload(shell: Any) -> None:
         magics.cells.uninstall()
         magics.explainer.uninstall()
         magics.tracking.turn(False)
-        if stages := sys.modules.get("gpuprof.widgets.stage"):
-            stages.close_all()
         for kind, names in magics.magics.items():
             for name in names:
                 manager.magics[kind].pop(name, None)
         shell.configurables.remove(magics)
+        if stages := sys.modules.get("gpuprof.widgets.stage"):
+            stages.close_all()

@@ -72,14 +72,18 @@ class Tracking:
         self._tracker: Any = None
 
     def turn(self, on: bool) -> None:
-        if on and self._tracker is None:
-            from gpuprof.shell.tracker import Tracker
+        if on == (self._tracker is not None):
+            return
+        from gpuprof.measure.interrupts import HeldInterrupt
+        from gpuprof.shell.tracker import Tracker
 
-            self._tracker = Tracker(self._shell)
-            self._tracker.install()
-        elif not on and self._tracker is not None:
-            self._tracker.uninstall()
-            self._tracker = None
+        with HeldInterrupt():  # half of its hooks could be neither used nor taken away
+            if on:
+                self._tracker = Tracker(self._shell)
+                self._tracker.install()
+            else:
+                self._tracker.uninstall()
+                self._tracker = None
 
 
 def show_dashboard(shell: Any, line: str, tracking: Tracking) -> None:

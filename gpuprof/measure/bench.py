@@ -5,7 +5,6 @@ from __future__ import annotations
 import inspect
 import statistics
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from typing import Any
 
 from gpuprof.analysis import medians
@@ -25,6 +24,8 @@ from gpuprof.toolbox import devices
 
 WARM_UP_NS, MOST_WARM_UPS = 30_000_000, 100
 _MOST_UNREAD_CALLS = 200
+# Short enough that the launch queue cannot fill, and block the host.
+_BURST_MS, _MOST_IN_A_BURST = 3.0, 25
 _NOISY = 0.01
 
 Progress = Callable[[float], None]
@@ -52,11 +53,21 @@ class _Tally:
         return (gpu, method) if any(gpu) else (self.samples["host"], "host")
 
 
-def _call(function: Callable[[], Any], timer: MagicTimer) -> Timing:
-    """The timer waits for every stream and for JAX, and can be interrupted."""
+def _call(
+    function: Callable[[], Any], timer: MagicTimer, count: int = 1
+) -> tuple[Timing, list[float]]:
+    """The whole, and how long each call took to return, without the timer's own work.
+
+    The timer waits for every stream and for JAX, and can be interrupted.
+    """
     __tracebackhide__ = True
+    now_ns, host_ms = system().libraries.now_ns, []
     with timer:
-        result = function()  # kept, since the wait for JAX covers only live arrays
+        for _ in range(count):
+            result = None  # two results at once might not fit
+            began_ns = now_ns()
+            result = function()  # kept, since the wait for JAX covers only live arrays
+            host_ms.append((now_ns() - began_ns) / 1e6)
     if inspect.iscoroutine(result) or inspect.isgenerator(result):
         result.close()
         raise TypeError(
@@ -65,7 +76,7 @@ def _call(function: Callable[[], Any], timer: MagicTimer) -> Timing:
         )
     if notes.GAVE_UP in timer.result.notes:
         raise KeyboardInterrupt
-    return timer.result
+    return timer.result, host_ms
 
 
 class _Bench:
@@ -75,21 +86,31 @@ class _Bench:
         self._timer, self._now_ns = MagicTimer("benchmark"), system().libraries.now_ns
         self._method, self._cache = "host", "warm"
         self._flushers: list[rig.Scratch] = []
+        self._marker: rig.Scratch | None = None
+        self._trace: Trace | None = None
         self._brackets: rig.Brackets | None = None
         self._conditions: Conditions | None = None
-        self._unread: list[tuple[_Tally, Timing]] = []
+        self._unread: list[tuple[_Tally, Timing, list[float]]] = []
         self._notes: list[str] = []
 
     def run(self, why_untraced: str | None) -> list[Benchmark]:
         __tracebackhide__ = True
         latest = [self._warm_up(tally) for tally in self._tallies][-1]
         in_use = [device.index for device in latest.devices]
-        with ExitStack() as stack:
-            if latest.gpu_ms is None:
-                self._notes += latest.notes
-            else:
-                self._set_up(stack, in_use, why_untraced)
-            self._sample()
+        try:
+            try:
+                if latest.gpu_ms is None:
+                    self._notes += latest.notes
+                else:
+                    with HeldInterrupt():
+                        self._set_up(in_use, why_untraced)
+                self._sample()
+            except Exception:
+                self._let_go(is_idle=True)
+                raise
+            self._let_go(is_idle=True)
+        finally:  # for an interrupt, which may also come just before either of the above
+            self._let_go(is_idle=False)
         used = sorted(self._brackets.devices) if self._brackets else in_use
         if self._conditions:
             self._notes += self._conditions.warnings(used)
@@ -97,52 +118,64 @@ class _Bench:
         return [self._record(tally, labels, _peak(used)) for tally in self._tallies]
 
     def _warm_up(self, tally: _Tally) -> Timing:
-        """The first call may compile. The others give the host's time, without tracing's."""
+        """The first call may compile. The others give the host's time, without tracing's.
+
+        They come in bursts, since a call that follows a wait takes several times as long.
+        """
         __tracebackhide__ = True
-        times, began_ns = tally.untraced_ms, None
+        subject, times = tally.subject, tally.untraced_ms
+        self._prepare(subject)
+        _call(subject.function, self._timer)
+        began_ns, count = self._now_ns(), 1
         while True:
-            self._prepare(tally.subject)
-            timing = _call(tally.subject.function, self._timer)
             self._progress(0)
-            if began_ns is None:
-                began_ns = self._now_ns()
-                continue
-            times.append(timing.host_ms)
-            if len(times) >= MOST_WARM_UPS or self._now_ns() - began_ns >= WARM_UP_NS:
+            self._prepare(subject)
+            timing, host_ms = _call(subject.function, self._timer, count)
+            times += host_ms
+            elapsed_ns = self._now_ns() - began_ns
+            if len(times) >= MOST_WARM_UPS or elapsed_ns >= WARM_UP_NS * (
+                1 if len(times) > 2 else 10
+            ):
                 return timing
+            fitting = int(_BURST_MS * count / (timing.wall_ms or _BURST_MS))
+            count = max(1, min(fitting, self._plan.number if subject.setup else _MOST_IN_A_BURST))
 
     def _prepare(self, subject: Subject) -> None:
         if subject.setup:
             _call(subject.setup, self._timer)
 
-    def _set_up(self, stack: ExitStack, in_use: list[int], why_untraced: str | None) -> None:
+    def _set_up(self, in_use: list[int], why_untraced: str | None) -> None:
         driver = system().driver
         assert isinstance(driver, Driver)
         contexts = contexts_of(system()).in_use(driver)
         self._method, self._conditions = "events", Conditions(driver, in_use)
         if self._plan.cache == "cold":
             try:
-                self._flushers = stack.enter_context(rig.flushers(driver, contexts))
+                self._flushers = rig.flushers(driver, contexts)
                 self._cache = "cold"
             except CudaError as error:
                 self._notes.append(notes.NO_FLUSH.format(error=error))
         try:
             if why_untraced:
                 raise CuptiError(why_untraced)
-            with HeldInterrupt():
-                marker = rig.Scratch(driver, contexts[0], 256)
-                stack.callback(marker.free)
-                trace = Trace(calls=False)
-                stack.push(lambda kind, *_: self._close(trace, kind))
+            self._marker = rig.Scratch(driver, contexts[0], 256)
+            self._trace = Trace(calls=False)
         except (CuptiError, CudaError) as error:
             self._notes.append(notes.BY_EVENTS.format(reason=error))
         else:
-            self._method, self._brackets = "cupti", rig.Brackets(trace, marker)
+            self._method, self._brackets = "cupti", rig.Brackets(self._trace, self._marker)
 
-    def _close(self, trace: Trace, error: type[BaseException] | None) -> None:
+    def _let_go(self, is_idle: bool) -> None:
         with HeldInterrupt():
-            trace.close(is_idle=error is None or issubclass(error, Exception))
-        self._notes += trace.notes
+            trace, scratches = self._trace, [self._marker, *self._flushers]
+            self._trace, self._marker, self._flushers = None, None, []
+            try:
+                if trace:
+                    trace.close(is_idle)
+                    self._notes += trace.notes
+            finally:
+                for scratch in filter(None, scratches):
+                    scratch.free()
 
     def _sample(self) -> None:
         __tracebackhide__ = True
@@ -172,7 +205,7 @@ class _Bench:
             scratch.write(scratch.nbytes)
         if self._brackets:
             self._brackets.open()
-        self._unread.append((tally, _call(tally.subject.function, self._timer)))
+        self._unread.append((tally, *_call(tally.subject.function, self._timer)))
         if self._brackets:
             self._brackets.close()
         if len(self._unread) >= _MOST_UNREAD_CALLS or (self._brackets and self._brackets.is_full):
@@ -181,11 +214,13 @@ class _Bench:
     def _read(self) -> None:
         unread, self._unread = self._unread, []
         readings = self._brackets.read() if self._brackets else [None] * len(unread)
-        for (tally, timing), reading in zip(unread, readings, strict=True):
-            if self._method == "events" and timing.gpu_ms is None:
+        for (tally, timing, host_ms), reading in zip(unread, readings, strict=True):
+            # Work that was not waited for may have run after its closing mark.
+            needed_ms = timing.wall_ms if self._brackets else timing.gpu_ms
+            if self._method != "host" and needed_ms is None:
                 raise GpuprofError(f"A call could not be timed. {' '.join(timing.notes)}")
             gpu_ms, launches = reading or (timing.gpu_ms or 0, 0)
-            tally.add(gpu_ms, timing.host_ms, launches)
+            tally.add(gpu_ms, host_ms[0], launches)
 
     def _record(self, tally: _Tally, labels: list[str], peak: float | None) -> Benchmark:
         subject, (times, method) = tally.subject, tally.series(self._method)

@@ -82,8 +82,11 @@ class Follower:
             if self._tracer and get_ident() == self._thread and sys.gettrace() is not self._tracer:
                 self.note = DISPLACED
             self._undo, self._tracer, self._thread, self._namespace = None, None, 0, {}
-            self.events.extend((self._now_ns(), 0))
+            self.note_no_line()
             undo()
+
+    def note_no_line(self) -> None:
+        self.events.extend((self._now_ns(), 0))
 
     def take(self) -> array[int]:
         """The events so far. Any thread may ask."""
@@ -113,7 +116,7 @@ class Follower:
             flag |= IN_AUTOGRAD * torch.runs_autograd(frame)
             frame = frame.f_back
         if not awaits:  # a line that awaits is still the one that takes the time
-            self.events.extend((self._now_ns(), 0))
+            self.note_no_line()
 
     def _leave(self, frame: FrameType) -> None:
         self._resume(frame.f_back, bool(frame.f_code.co_flags & inspect.CO_COROUTINE))

@@ -13,6 +13,7 @@ from gpuprof.analysis.blocks import Reduced
 from gpuprof.analysis.scale import Range
 from gpuprof.errors import CompileError, CudaError
 from gpuprof.measure import subject as subjects
+from gpuprof.measure.interrupts import HeldInterrupt
 from gpuprof.measure.options import REDUCTIONS, Options, colours
 from gpuprof.measure.scan import Scan, scan_for
 from gpuprof.measure.subject import Subject
@@ -122,12 +123,13 @@ class Look:
 
 def scratch_in(context: Context, scan: Scan) -> Allocation:
     """A full card can still be looked at: the kernel then writes to the host's memory."""
-    try:
-        return Allocation(context, "device", "a preview", scan.scratch_bytes)
-    except CudaError as error:
-        if error.name != OUT_OF_MEMORY:
-            raise
-        return Allocation(context, "mapped", "a preview", scan.scratch_bytes)
+    with HeldInterrupt():  # until the memory has an owner
+        try:
+            return Allocation(context, "device", "a preview", scan.scratch_bytes)
+        except CudaError as error:
+            if error.name != OUT_OF_MEMORY:
+                raise
+            return Allocation(context, "mapped", "a preview", scan.scratch_bytes)
 
 
 def take(array: Any, options: Options) -> Preview:

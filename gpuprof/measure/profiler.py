@@ -118,9 +118,9 @@ class Profiler(Generic[R]):
         try:
             with HeldInterrupt():
                 recording.attach()
+                recording.follow(users_frame())
             self._timer.start()
             recording.begin(self._timer.run.origin_ns)
-            recording.follow(users_frame())
         except BaseException:
             self._discard()
             raise
@@ -175,7 +175,7 @@ class Profiler(Generic[R]):
             return
         run = self._timer.run
         try:
-            recording.unfollow()
+            recording.end()
             self._timer.finish(error)
         finally:
             with HeldInterrupt():

@@ -66,15 +66,14 @@ class Recording:
         self._filename = frame.f_code.co_filename
         if self._lines and not self._failure:
             _following.add(self._follower)
-            with HeldInterrupt():
-                self._lines = self._follower.start(frame)
+            self._lines = self._follower.start(frame)
 
     def begin(self, origin_ns: int) -> None:
         self._origin_ns = origin_ns
 
-    def unfollow(self) -> None:
-        with HeldInterrupt():
-            self._follower.stop()
+    def end(self) -> None:
+        """Stopping the follower takes time, which should not be the region's."""
+        self._follower.note_no_line()
 
     def _keep_up(self) -> None:
         trace, tally = self._trace, self._tally
@@ -126,13 +125,15 @@ class Recording:
             self._reader.join()
 
     def discard(self) -> None:
-        self.unfollow()
+        with HeldInterrupt():
+            self._follower.stop()
         self._stop_reading()
         if self._trace:
             with suppress(CuptiError):
                 self._trace.close(is_idle=False)
 
     def finish(self, run: SpannedRun, timing: Timing) -> Profile:
+        self._follower.stop()
         self._stop_reading()
         said: list[str] = []
         if trace := self._trace:

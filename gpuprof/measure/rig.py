@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +16,7 @@ from gpuprof.backend.protocols import Handle
 from gpuprof.errors import CudaError
 from gpuprof.measure import notes
 from gpuprof.measure.contexts import Context
+from gpuprof.measure.interrupts import HeldInterrupt
 from gpuprof.measure.tracing import TAKEN_OVER, Trace
 
 _L2_BYTES = 38  # CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE
@@ -37,7 +37,7 @@ class Scratch:
 
     def write(self, nbytes: int) -> None:
         """Returns when it is done."""
-        with self._driver.inside(self._context.handle):
+        with HeldInterrupt(), self._driver.inside(self._context.handle):
             if self._stream is None:
                 self._stream = self._driver.create_stream(self._context.handle)
             rows = memory.Rows(memory.DEVICE, self._address, nbytes)
@@ -53,18 +53,18 @@ class Scratch:
                         self._driver.destroy_stream(self._stream)
 
 
-@contextmanager
-def flushers(driver: Driver, contexts: list[Context]) -> Iterator[list[Scratch]]:
+def flushers(driver: Driver, contexts: list[Context]) -> list[Scratch]:
     """Writing to each of them pushes all else out of its device's L2 cache."""
     made: list[Scratch] = []
     try:
         for context in contexts:
             nbytes = 2 * driver.device_attribute(context.device, _L2_BYTES)
             made.append(Scratch(driver, context, nbytes))
-        yield made
-    finally:
+    except BaseException:
         for scratch in made:
             scratch.free()
+        raise
+    return made
 
 
 class Reading(NamedTuple):

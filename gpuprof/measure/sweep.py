@@ -10,8 +10,11 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
+from gpuprof.backend.driver import Driver
+from gpuprof.backend.system import system
 from gpuprof.errors import CudaError
 from gpuprof.measure import bench, tracing
+from gpuprof.measure.contexts import contexts_of
 from gpuprof.measure.plan import Plan, Subject, name_of
 from gpuprof.measure.run import check_name
 from gpuprof.records import Benchmark, Sweep
@@ -38,6 +41,17 @@ def _named(implementations: Any) -> dict[str, Callable[..., Any]]:
     if not named or not all(map(callable, named.values())):
         raise TypeError("sweep takes functions first and sizes second: sweep({'a': f}, [10, 100]).")
     return named
+
+
+def _is_cuda_lost() -> bool:
+    """A framework reports a kernel's fault with an exception of its own, so the driver is asked."""
+    try:
+        if isinstance(driver := system().driver, Driver):
+            for context in contexts_of(system()).in_use(driver):
+                driver.synchronise(context.handle)
+    except CudaError as error:
+        return error.needs_restart
+    return False
 
 
 def run(
@@ -72,7 +86,7 @@ def run(
                 )
         except Exception as failure:
             error = " ".join(f"{type(failure).__name__}: {failure}"[:_LONGEST_ERROR].split())
-            is_broken = isinstance(failure, CudaError) and failure.needs_restart
+            is_broken = _is_cuda_lost()
         is_number = (
             isinstance(size, numbers.Real) and math.isfinite(size) and abs(float(size)) < 9e18
         )

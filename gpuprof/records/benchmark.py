@@ -63,6 +63,11 @@ class Benchmark(Saveable, views.Shown, kind="benchmark"):
         return statistics.median(self.host_samples_ms)
 
     @property
+    def is_launch_bound(self) -> bool:
+        """Whether a call takes the host half as long again as the GPU, or longer."""
+        return self.method == "cupti" and self.host_ms >= 1.5 * (self.median_ms or 0) > 0
+
+    @property
     def noise(self) -> float | None:
         """The range of the middle half of the samples, as a share of their median."""
         if len(self.times_ms) < 2:
@@ -181,6 +186,10 @@ class Sweep(Saveable, views.Shown, kind="sweep"):
 
     label: str | None
     rows: tuple[SweepRow, ...]
+
+    def __post_init__(self) -> None:
+        if not self.rows:
+            raise ValueError("a sweep needs rows")
 
     def plot(self) -> Figure:
         """Time against size, as a matplotlib figure: `result.plot().savefig("sweep.png")`."""

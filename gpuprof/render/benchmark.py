@@ -82,8 +82,7 @@ def method(result: Benchmark) -> str:
 
 
 def verdict(result: Benchmark) -> str:
-    gpu_ms = result.median_ms
-    if result.method != "cupti" or not gpu_ms or result.host_ms < 1.5 * gpu_ms:
+    if not result.is_launch_bound or not (gpu_ms := result.median_ms):
         return ""
     return (
         f"Launch-bound: a call takes the host {result.host_ms / gpu_ms:.1f} times as long as the "

@@ -101,7 +101,7 @@ def _pool(pool: PoolChange, several_devices: bool) -> str:
     name = printable(pool.name) + f" on device {pool.device}" * several_devices
     peak = format_bytes(pool.peak_bytes)
     peak = f"{peak} (exact)" if pool.peak_is_exact else f"at least {peak} (sampled)"
-    return f"{name}: {_change(pool)} in use, peak {peak}"
+    return f"{name}: {_change(pool) if pool.change_bytes else 'no change'} in use, peak {peak}"
 
 
 def _verdict(timing: Timing) -> str | None:

@@ -12,6 +12,7 @@ from gpuprof.toolbox.callers import users_frame
 
 _RECENT = ("_", "__", "___")
 _OUTPUT_NAME = re.compile(r"_{1,3}|_\d+")
+_COMPILED = "(torch.compile)"  # it puts globals with long, random names beside the user's
 _LAST = ("last_exc", "last_value", "last_type", "last_traceback")
 
 
@@ -29,7 +30,7 @@ def variables(shell: Any, extra: Mapping[str, Any] | None = None) -> list[tuple[
     # `g = globals()` would otherwise lead to the outputs, and make them look like variables.
     skipped = {*map(id, spaces), id(shell and shell.history_manager.output_hist)}
     return [
-        (name, value)
+        (_COMPILED if name.startswith("__compiled_fn_") else name, value)
         for space in (extra or {}, *spaces)
         for name, value in list(space.items())
         if type(name) is str and name[:2] + name[-2:] != "____" and id(value) not in skipped

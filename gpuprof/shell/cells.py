@@ -93,7 +93,7 @@ class Cells:
         __tracebackhide__ = True
         shell = self._shell
         source = self._to_python(code)
-        filename = shell.compile.cache(source, shell.execution_count)
+        filename = shell.compile.cache(source, shell.displayhook.prompt_count)
         body = shell.transform_ast(shell.compile.ast_parse(source, filename)).body
         keep = Keep.NOTHING if body and _ends_in_semicolon(source, body[-1]) else Keep.EXPRESSION
         statements = self._wrap(body, magic, flags, keep)[:-1]  # the last only fetches the value

@@ -32,7 +32,9 @@ def users_frame() -> FrameType:
 
 def _cell_number(filename: str) -> int | None:
     """A cell's file name is a hash, but IPython knows its number."""
-    return getattr(getattr(current_shell(), "compile", None), "_filename_map", {}).get(filename)
+    numbers = getattr(getattr(current_shell(), "compile", None), "_filename_map", {})
+    named = re.match(r"<ipython-input-(\d+)-", filename)  # before IPython 8, that is all there is
+    return numbers.get(filename) or (int(named[1]) if named and current_shell() else None)
 
 
 def cell_name(filename: str) -> str | None:

@@ -7,11 +7,13 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import anywidget
 import ipywidgets
 
+from gpuprof.errors import CudaError
 from gpuprof.records.views import Shown
 from gpuprof.shell import output
 from gpuprof.toolbox.callers import current_shell
@@ -24,7 +26,8 @@ _following: dict[Stage, None] = {}
 def close_all() -> None:
     """Close every widget that has hooks in the shell, and with them their threads."""
     for stage in list(_following):
-        stage._widget.close()
+        with suppress(CudaError):  # it is closed all the same, and lacks only its last picture
+            stage._widget.close()
 
 
 class Stage:

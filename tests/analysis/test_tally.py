@@ -91,6 +91,10 @@ def test_statements_span_their_lines_and_headers_stop_at_the_body():
 @pytest.mark.parametrize(
     ("name", "short"),
     [
+        (
+            "std::enable_if<!(false), void>::type internal::gemvx::kernel<int, 4>(P<int>)",
+            "kernel<int, 4>",
+        ),
         ("triton_poi_fused_add_0", "triton_poi_fused_add_0"),
         (
             "void at::native::(anonymous namespace)::k<4, at::native::Add<float> >(int, float*)",

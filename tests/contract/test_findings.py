@@ -18,8 +18,7 @@ def sync_in_loop(gpu, ill):
 
     def run():
         for step in range(20):
-            gpu.sleep(0.1)
-            gpu.spin(1)
+            gpu.sleep(0.1), gpu.spin(1)
             if ill or step == 19:
                 read()  # culprit
 

@@ -22,7 +22,7 @@ class SimulatedGpu:
         self.nvml = SimulatedNvml(self.cards)
         clock = self.api.clock
         usual = {"load_driver": self.api, "load_nvml": lambda: self.nvml, "load_nvtx": absent}
-        self.nvrtc = SimulatedNvrtc()
+        self.nvrtc = SimulatedNvrtc(version // 1000)
         usual["load_nvrtc"] = lambda: self.nvrtc
         self.cupti = self.api.cupti
         usual["load_cupti"] = lambda: self.cupti

@@ -43,14 +43,15 @@ def build(source, expressions, flags):
 
 
 class SimulatedNvrtc:
-    def __init__(self):
+    def __init__(self, major=13):
+        self.major = major
         self.compiled = []
 
     def nvrtcGetErrorString(self, status):
         return 0, b"NVRTC_ERROR_COMPILATION"
 
     def nvrtcVersion(self):
-        return 0, 13, 0
+        return 0, self.major, 0
 
     def nvrtcGetSupportedArchs(self):
         return 0, [75, 80, 86, 89, 90]

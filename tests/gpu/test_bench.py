@@ -1,8 +1,8 @@
 """Benchmarks of real frameworks."""
 
-import pytest
+import time
 
-from gpuprof import Timer, bench
+from gpuprof import bench
 from tests.gpu.test_framework_arrays import jax, torch  # noqa: F401
 
 
@@ -20,8 +20,18 @@ def test_a_large_copy_comes_near_the_cards_peak(torch):
 
 
 def test_jax_is_timed_whole_with_no_block_until_ready(jax):
-    x, square = jax.numpy.ones((4096, 4096)), jax.jit(lambda x: x @ x)
-    result = bench(lambda: square(x))
-    with Timer() as timer:
-        jax.block_until_ready([square(x) for _ in range(100)])
-    assert result.median_ms == pytest.approx(timer.result.gpu_ms / 100, rel=0.25), result
+    x, square = jax.numpy.ones((8192, 8192)), jax.jit(lambda x: x @ x)
+    result, times_ms = bench(lambda: square(x)), []
+    for _ in range(20):
+        began = time.perf_counter()
+        square(x).block_until_ready()
+        times_ms.append((time.perf_counter() - began) * 1e3)
+    assert 0.6 * min(times_ms) < result.median_ms < 1.2 * min(times_ms), (result, times_ms)
+
+
+def test_the_hosts_time_is_that_of_a_call_in_a_loop(torch):
+    x = torch.ones(1024, device="cuda")
+    result, began = bench(lambda: x.add_(1)), time.perf_counter()
+    for _ in range(1000):
+        x.add_(1)
+    assert 0.5 < result.host_ms / (time.perf_counter() - began) < 2, result

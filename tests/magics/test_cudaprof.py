@@ -105,3 +105,8 @@ def test_a_profile_over_two_cells_has_each_cells_own_text(run):
         "%time gpu.spin(1)",
         "gpu.spin(2)",
     ]
+
+
+def test_a_line_magic_has_its_own_cells_number(run):
+    result = run("%cudaprof -oq gpu.spin(1)")
+    assert line(result.result, "spin").place == f"In[{result.execution_count}]:1"

@@ -11,7 +11,7 @@ from gpuprof.toolbox import compiler
 from gpuprof.toolbox.arguments import Parameter
 from tests.contract.test_kernels import SOURCE
 from tests.fakes.driver import Card
-from tests.fakes.gpu import absent
+from tests.fakes.gpu import SimulatedGpu, absent
 from tests.pictures import look
 
 
@@ -92,3 +92,10 @@ def test_a_preview_counts_the_bytes_that_were_copied_and_works_on_a_full_card(gp
     assert look(x, size=10).copied_bytes == gpu.api.downloaded_bytes
     gpu.allocate(gpu.free_bytes())
     assert look(x, size=10).mean == 0.01
+
+
+def test_a_compiler_newer_than_the_driver_is_refused():
+    gpu = SimulatedGpu(version=12080).start()
+    gpu.nvrtc.major = 13
+    with pytest.raises(gpuprof.GpuprofError, match="newer than the driver"):
+        gpuprof.Kernel("__global__ void f() {}", "f").launch(1, 1)
