@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 from gpuprof.records.readings import THROTTLES, CellSpan, Readings
 from gpuprof.render import palette
 
-_INK = "#858585"  # for a light page and a dark one
 WIDTH, HEIGHT = 760, 270
 
 
@@ -55,32 +54,32 @@ def to_png(readings: Readings, cells: Sequence[CellSpan]) -> bytes:
     now_s, xs = times[-1], [time - times[-1] for time in times]
     for axes, chart in zip(grid, CHARTS, strict=False):
         names = " (SM, and memory in grey)" * (len(chart.columns) > 1)
-        axes.set_title(f"{chart.title}, {chart.unit}{names}", loc="left", size=8, color=_INK)
+        axes.set_title(f"{chart.title}, {chart.unit}{names}", loc="left", size=8, color=palette.INK)
         _plot(axes, chart, readings, xs)
-    grid[-1].set_title("Throttling", loc="left", size=8, color=_INK)
+    grid[-1].set_title("Throttling", loc="left", size=8, color=palette.INK)
     _plot_throttles(grid[-1], readings, xs)
     start = min(xs[0], -1)
     for axes in grid:
         for cell in cells:
             span = cell.start_s - now_s, (cell.end_s or now_s) - now_s
-            axes.axvspan(*span, color=_INK, alpha=0.13, linewidth=0)
-            axes.axvline(span[0], color=_INK, alpha=0.5, linewidth=0.5)
+            axes.axvspan(*span, color=palette.INK, alpha=0.13, linewidth=0)
+            axes.axvline(span[0], color=palette.INK, alpha=0.5, linewidth=0.5)
             if axes is grid[0] and span[1] - max(span[0], start) > -start / 10:
                 place = max(span[0], start), 0.98
                 where = axes.get_xaxis_transform()
-                axes.text(*place, cell.name, transform=where, size=6, color=_INK, va="top")
+                axes.text(*place, cell.name, transform=where, size=6, color=palette.INK, va="top")
         axes.set_xlim(start, 0)
         axes.xaxis.set_major_formatter("{x:g} s")
-        axes.tick_params(labelsize=7, colors=_INK, length=2)
+        axes.tick_params(labelsize=7, colors=palette.INK, length=2)
         axes.spines[["top", "right"]].set_visible(False)
-        axes.spines[:].set_color(_INK)
+        axes.spines[:].set_color(palette.INK)
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", transparent=True)
     return buffer.getvalue()
 
 
 def _say(axes: Any, text: str) -> None:
-    axes.text(0.5, 0.5, text, transform=axes.transAxes, ha="center", size=8, color=_INK)
+    axes.text(0.5, 0.5, text, transform=axes.transAxes, ha="center", size=8, color=palette.INK)
     axes.set_yticks([])
 
 

@@ -13,7 +13,7 @@ from gpuprof.records.preview import LINE_MARGIN
 from gpuprof.render import palette, picture
 
 # Translucent or middle grey, to suit a light page and a dark one.
-_TEXT, _RULE, _BAND = "#858585", "#80808040", palette.LINE + "55"
+_TEXT, _RULE, _BAND = palette.INK, "#80808040", palette.LINE + "55"
 _TOP, _BOTTOM = 8, 22
 _MOST_DOTS = 64
 

@@ -32,9 +32,15 @@ def users_frame() -> FrameType:
 
 def _cell_number(filename: str) -> int | None:
     """A cell's file name is a hash, but IPython knows its number."""
-    numbers = getattr(getattr(current_shell(), "compile", None), "_filename_map", {})
-    named = re.match(r"<ipython-input-(\d+)-", filename)  # before IPython 8, that is all there is
-    return numbers.get(filename) or (int(named[1]) if named and current_shell() else None)
+    shell = current_shell()
+    if (numbers := getattr(getattr(shell, "compile", None), "_filename_map", None)) is not None:
+        number: int | None = numbers.get(filename)
+        return number
+    if shell is None or filename not in getattr(linecache, "_ipython_cache", ()):
+        return None
+    ran = "".join(linecache.getlines(filename)).strip()  # IPython 7 keeps only the text
+    cells = shell.history_manager.input_hist_parsed
+    return next((n for n in range(len(cells) - 1, 0, -1) if cells[n].strip() == ran), None)
 
 
 def cell_name(filename: str) -> str | None:

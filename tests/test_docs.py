@@ -1,0 +1,109 @@
+# ruff: noqa: F811
+"""The docs' examples run, on a simulated GPU, and their links lead somewhere."""
+
+import itertools
+import re
+import shlex
+import shutil
+from types import SimpleNamespace
+
+import ipywidgets
+import numpy as np
+import pytest
+
+import gpuprof
+from gpuprof.widgets import stage
+from tests.cli.conftest import terminal  # noqa: F401
+from tests.cluster import workers
+from tests.conftest import ROOT
+from tests.magics.conftest import run, shell  # noqa: F401
+from tests.recorded import FIRST_PROFILE
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S)
+
+
+def readers_names(gpu):
+    """What the examples take the reader to have."""
+
+    class Tensor:
+        def __call__(self, *others):
+            gpu.spin(1)
+            return self
+
+        backward = __matmul__ = __call__
+
+    def step(x):
+        return x
+
+    work, image = Tensor(), np.random.default_rng(0).random((3, 32, 32), np.float32)
+    with gpuprof.Timer() as timer:
+        work()
+    return {
+        **dict.fromkeys(("a", "b", "build", "model", "my_matmul", "my_sin"), work),
+        **dict.fromkeys(("train", "train_step", "work"), work),
+        **dict.fromkeys(("depth", "x"), image[0]),
+        **{"features": image, "frame": image, "loader": [(1, 2)] * 3, "n": 64, "step": step},
+        **{"ipywidgets": ipywidgets, "np": np, "timing": timer.result},
+        "torch": SimpleNamespace(sin=work, randn=lambda n, device: n),
+    }
+
+
+@pytest.fixture
+def client(page):
+    if page.stem != "cluster":
+        yield None
+        return
+    with workers.local_client(count=1) as client:
+        workers.task(client, 0, workers.simulate, [workers.card(0)])
+        yield client
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.stem)
+def test_a_pages_examples_run(page, gpu, shell, run, client, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shell.push(readers_names(gpu))
+    if client:
+        shell.push({"client": client, "batches": [1, 2], "step": abs})
+    try:
+        for example in blocks(page, "python"):
+            if not example.startswith("%pip"):  # `dev.py wheel` installs it
+                result = run(example)
+                assert result.success, result.text
+                assert "failed" not in result.text
+    finally:
+        stage.close_all()
+
+
+def test_the_command_lines_examples_run(terminal):
+    for name in ("train.py", "mypackage/train.py"):
+        terminal.write(name, "gpu.spin(5)")
+    for name in ("main", "branch"):
+        shutil.copy(FIRST_PROFILE, terminal.folder / f"{name}.gpuprof")
+    lines = "".join(blocks(ROOT / "docs/cli.md", "sh")).splitlines()
+    assert len(lines) > 5
+    for line in lines:
+        launcher, _, words = line.partition("gpuprof ")
+        for rank in range(2 if launcher else 1):
+            job = {"RANK": str(rank), "WORLD_SIZE": "2"} if launcher else {}
+            globbed = (terminal.folder.glob(w) if "*" in w else [w] for w in shlex.split(words))
+            ran = terminal.gpuprof(*itertools.chain(*globbed), **job)
+            assert ran.returncode == 0, (line, ran.stderr)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_to_a_file_and_its_heading(page):
+    for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in {re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings}
+
+
+def test_the_reference_lists_every_public_name():
+    listed = re.findall(r"`(\w+)`", (ROOT / "docs/reference.md").read_text().partition("##")[0])
+    assert sorted(listed) == sorted(gpuprof.__all__)
