@@ -125,7 +125,8 @@ def _headline(ranks: Ranks, judged: Judgement) -> str:
     if len(ranks) < 2:
         return "1 rank" if ranks else "No profiles"
     if ranks.straggler is not None:
-        return f"{len(ranks):,} ranks: {printable(ranks.straggler)} is the straggler"
+        name = "number " * ranks.straggler.isdigit() + printable(ranks.straggler)
+        return f"{len(ranks):,} ranks: {name} is the straggler"
     return f"{len(ranks):,} ranks" + ": none stands out" * (len(judged.times_ms) > 1)
 
 

@@ -3,6 +3,7 @@
 import re
 
 from tests.kernels import SIMULATE, notebook
+from tests.recorded import FIRST_PROFILE
 from tests.records.samples import HOSTILE
 
 CELLS = [
@@ -49,3 +50,23 @@ def test_reports_keep_text_as_text_fit_a_narrow_page_and_follow_the_theme(lab):
     assert brightness(report) < 80
     set_theme(page, "JupyterLab Dark")
     assert brightness(report) > 180
+
+
+def test_profiles_and_benchmarks_fit_a_narrow_page_and_keep_text_as_text(lab):
+    cells = [
+        f"gpuprof.load({str(FIRST_PROFILE)!r})",
+        f"%%cudaprof\ngpu.spin(5, name={HOSTILE!r})",
+        f"gpuprof.sweep({{{HOSTILE!r}: gpu.spin}}, [1, 2], repeat=5)",
+        f"one = gpuprof.bench(lambda: gpu.spin(1), label={HOSTILE!r})\ngpuprof.compare(one, one)",
+    ]
+    page = lab(notebook(CELLS[0], *cells))
+    page.get_by_text("takes the same time").wait_for()
+    kernels, _, idle = page.locator(".gp-stack").first.locator("span").all()
+    assert 12 < idle.bounding_box()["width"] / kernels.bounding_box()["width"] < 14
+
+    page.set_viewport_size({"width": 600, "height": 3000})
+    page.wait_for_function("document.querySelector('.gpuprof').clientWidth < 600")
+    for shown in page.locator(".gpuprof, .gp-profile .gp-scroll:visible").all():
+        assert shown.evaluate("e => e.scrollWidth <= e.clientWidth + 1"), shown.inner_text()
+    assert page.locator(".gpuprof mjx-container").count() == 0
+    assert (page.evaluate("window.hacked"), page.errors) == (None, [])
