@@ -6,7 +6,6 @@ import argparse
 import ast
 import re
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from IPython.core.error import UsageError
@@ -15,6 +14,7 @@ from gpuprof.magics import flags
 from gpuprof.magics.delivery import deliver
 
 NAME = "cudatimeit"
+_VALUE = "__gpuprof_value"
 
 PARSER = flags.common_parser()
 PARSER.add_argument("-n", dest="number", metavar="N", type=int, help="the calls in each sample")
@@ -51,9 +51,13 @@ def run(shell: Any, line: str, cell: str | None, local_names: dict[str, Any] | N
         plan = Plan(**planned)
     except (TypeError, ValueError) as error:
         raise UsageError(str(error)) from None
+    mentioned = {key: names[key] for key in re.findall(r"\w+", f"{setup} {code}") if key in names}
     with ProgressBar(options.quiet) as progress:
         (result,) = bench.run([subject], plan, progress)
-    names.clear()  # the code's own functions would keep its arrays alive in a cycle
+    # The code's own functions would keep its arrays alive in a cycle. One that lives on, such as a
+    # hook, still finds the names that it uses.
+    names.clear()
+    names.update(mentioned)
     deliver(shell, NAME, options, result, succeeded=True)
     return result if options.output else None
 
@@ -66,9 +70,16 @@ def _compiled(shell: Any, code: str, names: dict[str, Any]) -> Callable[[], Any]
     if not tree.body:
         return None
     if isinstance(last := tree.body[-1], ast.Expr):  # the wait for JAX covers only live arrays
-        kept = ast.Assign([ast.Name("__gpuprof_value", ast.Store())], last.value)
+        kept = ast.Assign([ast.Name(_VALUE, ast.Store())], last.value)
         tree.body[-1] = ast.fix_missing_locations(ast.copy_location(kept, last))
-    return partial(exec, shell.compile(tree, filename, "exec"), names)
+    program = shell.compile(tree, filename, "exec")
+
+    def call() -> Any:
+        __tracebackhide__ = True
+        exec(program, names)
+        return names.pop(_VALUE, None)
+
+    return call
 
 
 def _amount(options: argparse.Namespace, key: str, names: dict[str, Any]) -> Any:

@@ -69,7 +69,8 @@ def _call(
             result = function()  # kept, since the wait for JAX covers only live arrays
             host_ms.append((now_ns() - began_ns) / 1e6)
     if inspect.iscoroutine(result) or inspect.isgenerator(result):
-        result.close()
+        if inspect.iscoroutine(result):
+            result.close()  # or Python would also warn that it was never awaited
         raise TypeError(
             "This function returns a generator or a coroutine, whose work comes later. "
             "Benchmark a function that runs it to its end."

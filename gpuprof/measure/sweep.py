@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 import itertools
-import math
 import numbers
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
@@ -87,12 +86,11 @@ def run(
         except Exception as failure:
             error = " ".join(f"{type(failure).__name__}: {failure}"[:_LONGEST_ERROR].split())
             is_broken = _is_cuda_lost()
-        is_number = (
-            isinstance(size, numbers.Real) and math.isfinite(size) and abs(float(size)) < 9e18
-        )
+        is_real = issubclass(type(size), numbers.Real) and not isinstance(size, bool)
+        is_number = is_real and abs(size) < 9e18
         rows.append(
             SweepRow(
-                size=f"{size:,}" if isinstance(size, numbers.Integral) else str(size),
+                size=f"{size:,}" if is_real and isinstance(size, numbers.Integral) else str(size),
                 value=float(size) if is_number else None,
                 implementation=name,
                 benchmark=result,

@@ -158,8 +158,10 @@ def to_figure(sweep: Sweep, ink: str = "black") -> Figure:
     axes.tick_params(labelsize=8.5, colors=ink, length=2)
     axes.spines[["top", "right"]].set_visible(False)
     axes.spines[:].set_color(ink)
-    for text in axes.legend(drawn, names, frameon=False, fontsize=9, labelcolor=ink).get_texts():
-        text.set_parse_math(False)
+    # Named afterwards, since matplotlib before 3.10 leaves out a name that starts with "_".
+    legend = axes.legend(drawn, [" "] * len(names), frameon=False, fontsize=9, labelcolor=ink)
+    for text, name in zip(legend.get_texts(), names, strict=True):
+        text.set(text=name, parse_math=False)
     return figure
 
 

@@ -9,6 +9,7 @@ from gpuprof.analysis import comparison
 from gpuprof.measure import bench as benching
 from gpuprof.measure import sweep as sweeping
 from gpuprof.measure.plan import LIMIT_S, Plan, Subject, name_of
+from gpuprof.measure.timer import Timer
 from gpuprof.records import Benchmark, Comparison, Sweep
 from gpuprof.shell.progress import ProgressBar
 
@@ -56,6 +57,8 @@ def compare(a: Any, b: Any, *, by: str | None = None, **options: Any) -> Compari
         profile's busy time and a timing's GPU elapsed.
     """
     __tracebackhide__ = True
+    if isinstance(a, Timer) or isinstance(b, Timer):  # as a decorator, it passes for a function
+        raise TypeError("compare takes a timer's result, and not the timer: write `timer.result`.")
     if callable(a) and callable(b) and by is None:
         shared = {name: options.pop(name, None) for name in ("setup", "flops", "nbytes")}
         if unknown := options.keys() - vars(Plan()).keys():
