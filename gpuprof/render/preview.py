@@ -53,7 +53,7 @@ def caption(preview: Preview) -> Caption:
         label=printable(preview.label or ""),
         title=_title(preview),
         figures=figures,
-        device=preview.device,
+        device=printable(preview.device),
         scale=(low, high) if plan.channels == 1 and not plan.is_line else None,
         method=_method(preview, f"{low} to {high}"),
         notes=notes,

@@ -120,5 +120,5 @@ def _history(results: History) -> str:
 
 @to_text.register
 def _snapshot(snapshot: Snapshot) -> str:
-    cards = [f"{card.label}. {charts.summary(card)}" for card in snapshot.readings]
+    cards = [f"{printable(card.label)}. {charts.summary(card)}" for card in snapshot.readings]
     return "\n\n".join([*cards, to_text(snapshot.memory), to_text(snapshot.history)])
