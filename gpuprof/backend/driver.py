@@ -220,7 +220,12 @@ class _Inside:
         self._context = context
 
     def __enter__(self) -> None:
-        self._call("cuCtxPushCurrent", self._context)
+        try:
+            self._call("cuCtxPushCurrent", self._context)
+        except KeyboardInterrupt:  # which may have come just after the push
+            if int(self._call("cuCtxGetCurrent")) == int(self._context):
+                self.__exit__()
+            raise
 
     def __exit__(self, *exception: object) -> None:
         self._call("cuCtxPopCurrent")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import itertools
 import numbers
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -15,8 +15,7 @@ from gpuprof.errors import CudaError
 from gpuprof.measure import bench, tracing
 from gpuprof.measure.contexts import contexts_of
 from gpuprof.measure.plan import Plan, Subject, name_of
-from gpuprof.measure.run import check_name
-from gpuprof.records import Benchmark, Sweep
+from gpuprof.records import Benchmark
 from gpuprof.records.benchmark import SweepRow
 
 MOST_ROWS = 2000
@@ -53,14 +52,13 @@ def _is_cuda_lost() -> bool:
     return False
 
 
-def run(
+def rows(
     implementations: Any,
     sizes: Iterable[Any],
     makers: Makers,
     plan: Plan,
-    label: str | None,
     progress: bench.Progress,
-) -> Sweep:
+) -> Iterator[SweepRow]:
     __tracebackhide__ = True
     named = _named(implementations)
     if isinstance(sizes, str) or not isinstance(sizes, Iterable):
@@ -71,33 +69,30 @@ def run(
     for name, maker in makers.items():
         if maker is not None and not callable(maker):
             raise TypeError(f"In a sweep, {name} is a function of the size: {name}=lambda n: ...")
-    if label is not None:
-        check_name(label, "A sweep's label")
-    rows: list[SweepRow] = []
     is_broken = False
-    for size, (name, function) in itertools.product(sizes, named.items()):
+    for done, (size, (name, function)) in enumerate(itertools.product(sizes, named.items())):
         result, error = None, "Not run, since CUDA was lost. Restart Python."
         try:
             if not is_broken:
                 tracing.begin_anew()  # or the later rows' host times would include CUPTI's
-                result = _measure(
-                    name, function, size, makers, plan, lambda s: progress((len(rows) + s) / count)
-                )
+                within = partial(_advance, progress, done, count)
+                result = _measure(name, function, size, makers, plan, within)
         except Exception as failure:
             error = " ".join(f"{type(failure).__name__}: {failure}"[:_LONGEST_ERROR].split())
             is_broken = _is_cuda_lost()
         is_real = issubclass(type(size), numbers.Real) and not isinstance(size, bool)
         is_number = is_real and abs(size) < 9e18
-        rows.append(
-            SweepRow(
-                size=f"{size:,}" if is_real and isinstance(size, numbers.Integral) else str(size),
-                value=float(size) if is_number else None,
-                implementation=name,
-                benchmark=result,
-                error=None if result else error,
-            )
+        yield SweepRow(
+            size=f"{size:,}" if is_real and isinstance(size, numbers.Integral) else str(size),
+            value=float(size) if is_number else None,
+            implementation=name,
+            benchmark=result,
+            error=None if result else error,
         )
-    return Sweep(label=label, rows=tuple(rows))
+
+
+def _advance(progress: bench.Progress, done: int, count: int, share: float) -> None:
+    progress((done + share) / count)
 
 
 def _measure(

@@ -9,8 +9,11 @@ from gpuprof.analysis import comparison
 from gpuprof.measure import bench as benching
 from gpuprof.measure import sweep as sweeping
 from gpuprof.measure.plan import LIMIT_S, Plan, Subject, name_of
+from gpuprof.measure.run import check_name
 from gpuprof.measure.timer import Timer
 from gpuprof.records import Benchmark, Comparison, Sweep
+from gpuprof.records.benchmark import SweepRow
+from gpuprof.shell.output import show_once
 from gpuprof.shell.progress import ProgressBar
 
 
@@ -104,5 +107,14 @@ def sweep(
     __tracebackhide__ = True
     plan = Plan(cache=cache, number=number, repeat=repeat, limit_s=limit_s)
     makers = {"inputs": inputs, "flops": flops, "nbytes": nbytes}
-    with ProgressBar() as progress:
-        return sweeping.run(implementations, sizes, makers, plan, label, progress)
+    if label is not None:
+        check_name(label, "A sweep's label")
+    rows: list[SweepRow] = []
+    try:
+        with ProgressBar() as progress:
+            rows.extend(sweeping.rows(implementations, sizes, makers, plan, progress))
+    except KeyboardInterrupt:
+        if rows:
+            show_once(Sweep(label=label, rows=tuple(rows)))
+        raise
+    return Sweep(label=label, rows=tuple(rows))

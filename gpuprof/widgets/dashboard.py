@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import threading
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, Self
 
 import ipywidgets
 
+from gpuprof.errors import GpuprofError
 from gpuprof.measure import history
 from gpuprof.measure.cluster import Cluster
 from gpuprof.measure.cluster_devices import ClusterMonitor
+from gpuprof.measure.interrupts import HeldInterrupt
+from gpuprof.records import MemoryReport
 from gpuprof.records.readings import Snapshot
 from gpuprof.toolbox.callers import running_cell
 from gpuprof.widgets.live import LivePanel
@@ -36,6 +40,15 @@ class Dashboard(ipywidgets.VBox):  # type: ignore[misc]
         self._is_in_cell = False
         if cluster := None if client is None else Cluster(client):
             cluster.require_workers()
+        try:
+            # Half a dashboard could not be closed. But the wait for a worker must be interruptible.
+            with nullcontext() if cluster else HeldInterrupt():
+                self._build(cluster, display)
+        except BaseException:
+            self.close()
+            raise
+
+    def _build(self, cluster: Cluster | None, display: bool) -> None:
         self._made_in = _cell_id(running_cell().info) if display and running_cell() else None
         self.memory, self.timers = MemoryPanel(cluster), TimersPanel()
         self.arrays, self.device = ArraysPanel(), DevicePanel(cluster)
@@ -82,12 +95,12 @@ class Dashboard(ipywidgets.VBox):  # type: ignore[misc]
 
     def close(self) -> None:
         """Stop, and leave the charts, the memory and the results as a static picture."""
-        with self._lock:
-            if self.comm is None or not hasattr(self, "_stage"):
+        with self._lock, HeldInterrupt():
+            if not hasattr(self, "_stage") or self.comm is None:
                 return
             self.live.close()
             try:
-                report = self.memory._report()
+                report = self._last_memory()
                 self._snapshot = Snapshot(
                     readings=self.live._readings,
                     cells=tuple(self.live._cells),
@@ -99,6 +112,12 @@ class Dashboard(ipywidgets.VBox):  # type: ignore[misc]
                 own = [self._tabs, self._tabs.layout, self._button, self._button.layout]
                 for widget in (*self._panels, *own, self._button.style):
                     widget.close()
+
+    def _last_memory(self) -> MemoryReport:
+        try:
+            return self.memory._report()
+        except GpuprofError as error:
+            return MemoryReport(notes=(str(error),))
 
     def __enter__(self) -> Self:
         return self

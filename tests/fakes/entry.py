@@ -1,6 +1,9 @@
 """The manner in which NVIDIA's bindings answer."""
 
 import os
+from contextlib import nullcontext
+
+UNTRACED = nullcontext()
 
 
 class Status(Exception):
@@ -19,7 +22,7 @@ def entry(results=0, needs_init=True):
                     raise Status(status)
                 if needs_init and self.initialised_in != os.getpid():
                     raise Status(3)
-                with self.traced(name):
+                with self.traced(name) if self.cupti.is_attached else UNTRACED:
                     value = function(self, *args)
             except Status as status:
                 return (status.args[0], *[None] * results)

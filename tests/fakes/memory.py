@@ -17,7 +17,7 @@ def borrowed(name):
     return property(lambda _: getattr(importlib.import_module("cuda.bindings.driver"), name))
 
 
-LARGEST_FILL = 64 << 20  # only a cache flush is larger, and nobody reads that
+LARGEST_FILL = 64 << 20  # only a cache flush writes more zeros, and nobody reads those
 
 
 def rows_at(address, pitch, row_bytes, count):
@@ -143,7 +143,7 @@ class SimulatedMemory:
         length_ns = 500 + nbytes // 3000
         self.cupti.copy((), nbytes, queue, self.enqueue(queue, length_ns), length_ns)
         rows = self._rows(address, pitch, width * size, count, must_be_known=True)
-        if rows.size < LARGEST_FILL:
+        if value or rows.size < LARGEST_FILL:
             rows[:] = np.frombuffer(value.to_bytes(size, "little") * width, np.uint8)
 
     @entry()

@@ -82,10 +82,10 @@ def survives(book, name, moments):
         assert not book.changes_since(before, but=HARMLESS), moment
 
 
-@pytest.mark.parametrize("name", [name for name in CELLS if name != "gpudash"])
+@pytest.mark.parametrize("name", CELLS)
 def test_after_an_interrupt_nothing_is_left_and_the_next_run_is_right(book, name):
     moments = moments_of(book, name)
-    count = min(5 if name in ("compare", "sweep") else TRIALS, len(moments))
+    count = min(5 if name in ("compare", "sweep", "gpudash") else TRIALS, len(moments))
     survives(book, name, random.Random(0).sample(moments, count))
 
 
@@ -118,3 +118,23 @@ def test_an_interrupted_flush_leaves_the_users_device_current(machine, monkeypat
     with pytest.raises(KeyboardInterrupt):
         gpuprof.bench(lambda: gpu.spin(0.1))
     assert gpu.api.stack == current
+
+
+def test_an_interrupt_just_after_a_push_leaves_the_users_device_current(machine, monkeypatch):
+    gpu = machine([Card(), Card()]).start(1).start(0)
+    push, current = gpu.api.cuCtxPushCurrent, list(gpu.api.stack)
+    monkeypatch.setattr(
+        gpu.api, "cuCtxPushCurrent", lambda c: (push(c), signal.raise_signal(signal.SIGINT))
+    )
+    with pytest.raises(KeyboardInterrupt):
+        gpuprof.empty(4, device=1)
+    assert gpu.api.stack == current
+
+
+def test_an_interrupted_sweep_shows_its_finished_rows(gpu, capsys):
+    def spin(ms):
+        gpu.spin(ms) if ms < 3 else signal.raise_signal(signal.SIGINT)
+
+    with pytest.raises(KeyboardInterrupt):
+        gpuprof.sweep([spin], [1, 2, 3])
+    assert "2 benchmarks" in capsys.readouterr().out
