@@ -17,7 +17,8 @@ BENCHMARKS = (
     "viewer",
     "memory",
     "dashboard",
-    "kernels", "profiles",
+    "kernels",
+    "profiles",
 )
 
 
