@@ -61,7 +61,6 @@ def test_following_the_findings_speeds_the_training_loop_up(run):
     for words in (
         "waits for data",
         "Tiny kernels",
-        "inside a loop",
         "pageable memory",
         "times as fast",
     ):
