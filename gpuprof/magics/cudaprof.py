@@ -31,7 +31,7 @@ class CudaProf(CudaTime):
     def _make_timer(self) -> Any:
         from gpuprof.measure.profiler import MagicProfiler
 
-        modules = [name for given in self._flags.follow or () for name in given.split(",")]
+        modules = self._flags.follow or ()
         try:
             return MagicProfiler(self._flags.label, lines=not self._flags.no_lines, follow=modules)
         except ValueError as error:

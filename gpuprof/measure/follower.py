@@ -29,13 +29,15 @@ DISPLACED = (
 def module_names(follow: Any) -> tuple[str, ...]:
     if isinstance(follow, str | ModuleType) or not isinstance(follow, Iterable):
         follow = [follow]
-    names = tuple(item.__name__ if isinstance(item, ModuleType) else item for item in follow)
+    names: list[str] = []
+    for item in follow:
+        if not isinstance(item, str | ModuleType):
+            raise TypeError(f"follow takes modules or their names, not {type(item).__name__}.")
+        names += map(str.strip, item.split(",")) if isinstance(item, str) else [item.__name__]
     for name in names:
-        if not isinstance(name, str):
-            raise TypeError(f"follow takes modules or their names, not {type(name).__name__}.")
         if not all(map(str.isidentifier, name.split("."))) or name.endswith(".py"):
             raise ValueError(f"follow takes a module's name as in `import`, which {name!r} is not.")
-    return names
+    return tuple(names)
 
 
 class _Keys(dict[int, int]):

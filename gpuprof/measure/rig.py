@@ -12,6 +12,7 @@ from gpuprof.backend import memory
 from gpuprof.backend.cupti import CuptiError
 from gpuprof.backend.decoder import joined
 from gpuprof.backend.driver import Driver
+from gpuprof.backend.probe import ATTRIBUTES
 from gpuprof.backend.protocols import Handle
 from gpuprof.errors import CudaError
 from gpuprof.measure import notes
@@ -19,7 +20,6 @@ from gpuprof.measure.contexts import Context
 from gpuprof.measure.interrupts import HeldInterrupt
 from gpuprof.measure.tracing import TAKEN_OVER, Trace
 
-_L2_BYTES = 38  # CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE
 # A call's records are those between two memsets on our stream. Times on the host's clock would not
 # do, since the GPU's are converted to it with an error of some microseconds.
 _OPENS_BYTES, _CLOSES_BYTES = 148, 156
@@ -58,7 +58,7 @@ def flushers(driver: Driver, contexts: list[Context]) -> list[Scratch]:
     made: list[Scratch] = []
     try:
         for context in contexts:
-            nbytes = 2 * driver.device_attribute(context.device, _L2_BYTES)
+            nbytes = 2 * driver.device_attribute(context.device, ATTRIBUTES["L2_CACHE_SIZE"])
             made.append(Scratch(driver, context, nbytes))
     except BaseException:
         for scratch in made:

@@ -19,7 +19,7 @@ from gpuprof.records.readings import Snapshot
 from gpuprof.toolbox.callers import running_cell
 from gpuprof.widgets.live import LivePanel
 from gpuprof.widgets.panels import ArraysPanel, DevicePanel, MemoryPanel, Panel, TimersPanel
-from gpuprof.widgets.stage import Stage
+from gpuprof.widgets.stage import Stage, cell_id
 
 
 class Dashboard(ipywidgets.VBox):  # type: ignore[misc]
@@ -49,7 +49,7 @@ class Dashboard(ipywidgets.VBox):  # type: ignore[misc]
             raise
 
     def _build(self, cluster: Cluster | None, display: bool) -> None:
-        self._made_in = _cell_id(running_cell().info) if display and running_cell() else None
+        self._made_in = cell_id() if display else None
         self.memory, self.timers = MemoryPanel(cluster), TimersPanel()
         self.arrays, self.device = ArraysPanel(), DevicePanel(cluster)
         # Last, so that an interrupt while the others wait for a worker leaves no thread.
@@ -72,7 +72,7 @@ class Dashboard(ipywidgets.VBox):  # type: ignore[misc]
             self._stage.show()
 
     def _cell_starts(self, info: Any) -> None:
-        if self._made_in and _cell_id(info) == self._made_in:  # which clears its output
+        if self._made_in and cell_id(info) == self._made_in:  # which clears its output
             self.close()
         else:
             self._mark_busy(self._stage.cell_number())
@@ -133,7 +133,3 @@ class Dashboard(ipywidgets.VBox):  # type: ignore[misc]
 
     def __repr__(self) -> str:
         return "gpuprof's dashboard" if self._snapshot is None else repr(self._snapshot)
-
-
-def _cell_id(info: Any) -> str | None:
-    return getattr(info, "cell_id", None)

@@ -16,9 +16,8 @@ from gpuprof.records.timeline import Timeline
 from gpuprof.records.views import Shown
 from gpuprof.render import palette, trace
 from gpuprof.render.names import printable
-from gpuprof.toolbox.callers import running_cell
 from gpuprof.widgets import assets
-from gpuprof.widgets.stage import Stage
+from gpuprof.widgets.stage import Stage, cell_id
 
 # One module, which exports `mount(element, setup, bytes)` for pages without Jupyter.
 SCRIPT = assets.script("lanes.js") + assets.script("explorer.js")
@@ -42,7 +41,7 @@ class Explorer(anywidget.AnyWidget):
     def __init__(self, profile: Profile) -> None:
         setup, columns = payload(profile)
         self._report = _Report(profile)
-        self._made_in = _cell_id(running_cell().info) if running_cell() else None
+        self._made_in = cell_id()
         super().__init__(_setup=setup, _columns=columns)
         self._stage = Stage(self, self._cell_starts, lambda: None)
         self._stage.follow_cells()
@@ -65,7 +64,7 @@ class Explorer(anywidget.AnyWidget):
         return repr(self._report)
 
     def _cell_starts(self, info: object) -> None:
-        if self._made_in and _cell_id(info) == self._made_in:  # which clears its output
+        if self._made_in and cell_id(info) == self._made_in:  # which clears its output
             self.close()
 
     def _answer(self, _: object, request: dict[str, Any], buffers: object) -> None:
@@ -84,10 +83,6 @@ class _Report(Shown):
 
     def _repr_html_(self) -> str:
         return self._html
-
-
-def _cell_id(info: object) -> str | None:
-    return getattr(info, "cell_id", None)
 
 
 def payload(profile: Profile) -> tuple[dict[str, Any], bytes]:

@@ -16,7 +16,7 @@ import ipywidgets
 from gpuprof.errors import CudaError
 from gpuprof.records.views import Shown
 from gpuprof.shell import output
-from gpuprof.toolbox.callers import current_shell
+from gpuprof.toolbox.callers import current_shell, running_cell
 
 _WIDGET = "application/vnd.jupyter.widget-view+json"
 
@@ -28,6 +28,11 @@ def close_all() -> None:
     for stage in list(_following):
         with suppress(CudaError):  # it is closed all the same, and lacks only its last picture
             stage._widget.close()
+
+
+def cell_id(info: object = None) -> str | None:
+    """The front end's name for the cell that is starting, or by default the running one."""
+    return getattr(info or getattr(running_cell(), "info", None), "cell_id", None)
 
 
 class Stage:

@@ -189,7 +189,7 @@ def library(tmp_path, monkeypatch):
 
 
 def test_a_module_is_followed_only_on_request(gpu, library):
-    for follow, expected in (((), [15]), ("mylib", [1, 2, 4, 8]), ([library], [1, 2, 4, 8])):
+    for follow, expected in (((), [15]), ("json, mylib", [1, 2, 4, 8]), ([library], [1, 2, 4, 8])):
         with Profiler(follow=follow) as profiler:
             library.forward(gpu), gpu.spin(1)
         assert [row.busy_ms for row in profiler.result.lines if row.launches] == expected
