@@ -1,3 +1,4 @@
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +11,11 @@ from gpuprof.measure import history
 from tests.fakes.gpu import SimulatedGpu
 
 ROOT = Path(__file__).parents[1]
+
+
+def pytest_configure(config):
+    # A shell starts a background job with interrupts ignored, and many tests send one.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):
