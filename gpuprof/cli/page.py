@@ -9,12 +9,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import jinja2
 from markupsafe import Markup
 
 from gpuprof.analysis.units import format_bytes
 from gpuprof.records import Profile, Ranks
-from gpuprof.render.html import inner_html
+from gpuprof.render.html import inner_html, template
 from gpuprof.render.names import printable
 from gpuprof.widgets import explorer
 
@@ -43,14 +42,7 @@ def render(title: str, records: Mapping[str, Any], most_bytes: int = MOST_TIMELI
     sections = _Sections(most_bytes)
     for name, record in records.items():
         sections.add(name if len(records) > 1 else "", record)
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("gpuprof.render"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    return templates.get_template("page.html").render(
+    return template("page.html").render(
         title=printable(title),
         sections=sections.items,
         styles=Markup(explorer.STYLES),

@@ -48,6 +48,10 @@ def style(name: str = "style.css") -> Markup:
     return Markup(" ".join(_templates.get_template(name).render(palette=palette).split()))
 
 
+def template(name: str) -> jinja2.Template:
+    return _templates.get_template(name)
+
+
 def to_html(record: object) -> str:
     return _html(record, style())
 
