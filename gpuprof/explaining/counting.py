@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
+from gpuprof.backend.cupti import frees
 from gpuprof.backend.cupti.launches import Launch
 from gpuprof.backend.cupti.rehearsal import NotRestoredError, Rehearsal
 from gpuprof.backend.cupti.session import CuptiError
@@ -148,8 +149,11 @@ class Counting:
         self._interrupt.install()
         self._say(launch, "Timing")
         try:
-            with _without_collections(), self._replays.rehearsal(launch) as rehearsal:
-                return self._rehearse(rehearsal)
+            with _without_collections(), frees.shared().held() as is_alone:
+                if not is_alone:
+                    return notes.NOT_ALONE
+                with self._replays.rehearsal(launch) as rehearsal:
+                    return self._rehearse(rehearsal)
         except NotRestoredError as error:
             self.damage = notes.NOT_RESTORED.format(name=short_name(launch.name), reason=error)
             raise

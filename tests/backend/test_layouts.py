@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from gpuprof.backend.cupti import layouts
+from gpuprof.backend.cupti import frees, layouts
 from gpuprof.backend.cupti import session as cupti
 from gpuprof.tracing.activities import Trait
 from gpuprof.tracing.decoder import Decoder, joined
@@ -81,6 +81,14 @@ def test_a_callbacks_data_lies_where_our_c_reads_it(header):
     assert (theirs.callbackSite, theirs.correlationData, theirs.correlationId) == (1, 1234, 56)
 
 
+def test_each_of_the_drivers_calls_that_frees_memory_is_held_back(header):
+    names = set(re.findall(r"CBID_(cu[A-Z][a-zA-Z]+)", header("cupti_driver_cbid.h")))
+    held = set(filter(frees.CALLS.fullmatch, names))
+    assert len(held) == 16  # so none is misspelt
+    freeing = {name for name in names if re.match(r"cuMem\w*(Free|Unmap|Release|Trim)", name)}
+    assert freeing - held == {"cuMemAddressFree"}  # whose range has no memory behind it
+
+
 def test_our_numbers_are_the_headers(header):
     text = header("cupti_activity.h") + header("cupti_driver_cbid.h") + header("cupti_result.h")
     values = dict(re.findall(r"CUPTI_(\w+)\s*=\s*(\d+)\s*,", text))
@@ -94,7 +102,7 @@ def test_our_numbers_are_the_headers(header):
     attributes = re.findall(r"ACTIVITY_ATTR_(\w+)", definition(text, "CUpti_ActivityAttribute"))
     assert attributes[cupti._PER_THREAD_BUFFERS] == "PER_THREAD_ACTIVITY_BUFFER"
     assert set(layouts.FIELDS) < set(KINDS)
-    assert int(values["DRIVER_TRACE_CBID_SIZE"]) < cupti._MOST_CALL_IDS
+    assert int(values["DRIVER_TRACE_CBID_SIZE"]) < cupti.MOST_CALL_IDS
 
 
 @pytest.mark.parametrize(

@@ -72,6 +72,9 @@ class SimulatedCounters:
 
     def _CheckpointRestore(self, given):
         for block, data in self.saved:
+            if self.driver.blocks.get(block.address) is not block:  # as on an H200
+                block.context.fault_ns = self.clock.ns
+                raise Status(999)
             block.data[:] = data
 
     def _CheckpointFree(self, given):

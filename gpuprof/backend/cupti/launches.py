@@ -9,7 +9,7 @@ from collections.abc import Callable
 from ctypes import c_char_p, c_uint32, c_void_p
 from typing import NamedTuple, Protocol
 
-from gpuprof.backend.cupti import buffers, layouts, local_memory
+from gpuprof.backend.cupti import buffers, frees, layouts, local_memory
 from gpuprof.backend.cupti.demangle import demangle
 from gpuprof.backend.cupti.session import Cupti, call_kind
 
@@ -120,7 +120,7 @@ class Launches:
         """Gets the address of a resource callback's data."""
         self._usual = _Callback(buffers.shared().on_call)
         self._callback = _Callback(self.on_call)
-        self.address = buffers.address_of(self._callback)
+        self.address = frees.shared().callback_before(buffers.address_of(self._callback))
         self._thread = threading.local()
         # A thread may still be inside the callback after the trace has ended.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
@@ -128,10 +128,12 @@ class Launches:
     def listen(self, cupti: Cupti, listener: Listener) -> None:
         """Until `listener` is set to None, or the trace ends."""
         self.listener = listener
-        for (kind, call), name in cupti.call_names.items():
-            if kind == layouts.DRIVER and call_kind(name) == "launch":
-                self._work_calls.add(call)
-                cupti.listen(DRIVER_DOMAIN, call)
+        names = {call: n for (kind, call), n in cupti.call_names.items() if kind == layouts.DRIVER}
+        self._work_calls = {call for call, name in names.items() if call_kind(name) == "launch"}
+        freeing = [call for call, name in names.items() if frees.CALLS.fullmatch(name)]
+        frees.shared().watch(freeing)
+        for call in (*freeing, *self._work_calls):
+            cupti.listen(DRIVER_DOMAIN, call)
 
     def on_call(self, user: int | None, domain: int, call: int, address: int) -> None:
         if domain == RESOURCE_DOMAIN:

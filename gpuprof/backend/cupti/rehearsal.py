@@ -7,7 +7,7 @@ from contextlib import suppress
 from ctypes import c_size_t, c_uint8, c_void_p, pointer
 from typing import Any, Self
 
-from gpuprof.backend.cupti import launches
+from gpuprof.backend.cupti import frees, launches
 from gpuprof.backend.cupti.counters import Counters
 from gpuprof.backend.cupti.launches import Launch
 from gpuprof.backend.cupti.session import CuptiError
@@ -37,7 +37,8 @@ class Rehearsal:
     """A block inside a launch's entry callback, in which the context must be idle.
 
     It copies all of the context's memory, pinned memory included, and puts it back at its end. So
-    nothing else may write to that meanwhile. Raises CuptiError and CudaError.
+    nothing else may write to that meanwhile, and `frees` must be held. Raises CuptiError and
+    CudaError.
     """
 
     def __init__(self, counters: Counters, driver: Driver, launch: Launch) -> None:
@@ -65,6 +66,7 @@ class Rehearsal:
     def run(self) -> None:
         """Run the kernel on the memory that it would have found, and wait for it."""
         self.rewind()
+        frees.shared().check()
         self._driver.call(*self._call())
         self._has_run = True
         self._driver.synchronise(self.launch.context)
@@ -73,6 +75,7 @@ class Rehearsal:
         if not self._has_run:
             return
         self._driver.synchronise(self.launch.context)
+        frees.shared().check()
         if status := self._library.cuptiCheckpointRestore(self._saved):
             raise CuptiError(f"cuptiCheckpointRestore failed with status {status}.")
         self._has_run = False

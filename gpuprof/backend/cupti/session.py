@@ -25,7 +25,7 @@ CANARY = 259
 
 _WORK = (layouts.KERNEL, layouts.MEMCPY, layouts.MEMSET, layouts.PEER_COPY)
 _DOMAINS = {layouts.DRIVER: 1, layouts.RUNTIME: 2}  # of the callbacks, for each kind of record
-_MOST_CALL_IDS = 1200
+MOST_CALL_IDS = 1200
 # Each of these makes the driver's launch, whose callback costs a third as much. So that is traced.
 _RUNTIME_LAUNCHES = ("cudaLaunchKernel", "cudaLaunchCooperativeKernel")
 _CALL_KINDS = {
@@ -145,7 +145,7 @@ class Cupti:
         """By kind of record and call id, without suffixes such as _v2 and _ptsz."""
         names, text = {}, c_char_p()
         for kind, domain in _DOMAINS.items():
-            for number in range(1, _MOST_CALL_IDS):
+            for number in range(1, MOST_CALL_IDS):
                 if not self._api.cuptiGetCallbackName(domain, number, pointer(text)) and text.value:
                     names[kind, number] = text.value.decode().lstrip("_").partition("_")[0]
         return names

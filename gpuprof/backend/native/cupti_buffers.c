@@ -8,6 +8,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "callback_site.h"
 #include "export.h"
 #include "local_memory.h"
 
@@ -50,20 +51,8 @@ EXPORT void complete(void *context, uint32_t stream, uint8_t *buffer, size_t siz
 // CUPTI can record calls itself, but that slows every CUDA call, also those that we leave out. So
 // we write the same records from a callback, into buffers from the same table.
 
-enum { DRIVER_DOMAIN = 1, RUNTIME_DOMAIN = 2, DRIVER_KIND = 4, RUNTIME_KIND = 5 };
+enum { DRIVER_KIND = 4, RUNTIME_KIND = 5 };
 enum { CANARY = 259, RECENT_CALLS = 1 << 16 };
-
-typedef struct {  // CUpti_CallbackData
-    uint32_t is_exit;
-    const char *call_name;
-    void *const *parameters;
-    const void *result;
-    const char *symbol;
-    const void *context;
-    uint32_t context_id;
-    uint64_t *start;  // ours to use, from the call's entry to its exit
-    uint32_t correlation;
-} Site;
 
 typedef struct {  // CUpti_ActivityAPI
     uint32_t kind, call;
@@ -125,23 +114,23 @@ static void append(Record record) {
 
 static void enter(uint32_t domain, const Site *site) {
     _Atomic uint32_t *recent = &runtime_correlations[site->correlation % RECENT_CALLS];
-    *site->start = 0;
+    *site->kept = 0;
     if (domain == RUNTIME_DOMAIN) {
         atomic_store_explicit(recent, site->correlation, memory_order_relaxed);
     } else if (atomic_load_explicit(recent, memory_order_relaxed) == site->correlation) {
         return;  // the runtime's record covers it
     }
-    calls.get_timestamp(site->start);
+    calls.get_timestamp(site->kept);
 }
 
 static void record_call(uint32_t domain, uint32_t call, const Site *site) {
-    if (*site->start < calls.since) return;
+    if (*site->kept < calls.since) return;
     uint64_t end = 0;
     calls.get_timestamp(&end);
     append((Record){
         .kind = domain == RUNTIME_DOMAIN ? RUNTIME_KIND : DRIVER_KIND,
         .call = call,
-        .start = *site->start,
+        .start = *site->kept,
         .end = end,
         .thread = (uint32_t)calls.thread_id(),
         .correlation = site->correlation,
