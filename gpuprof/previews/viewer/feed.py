@@ -155,6 +155,7 @@ class Feed:
             interval_ns = round(1e9 / self.settings.fps)
             earliest_ns = began_ns + max(interval_ns // 2, rest_ns)
             self._due_ns = max(self._due_ns + interval_ns, earliest_ns)
+            self._changed.notify_all()  # last, or the thread would wake only to wait for the lock
         return True
 
     def _look_at(self, source: ArraySource) -> Look:
@@ -176,7 +177,6 @@ class Feed:
             frame.result.signal.wait()
             look.let_go()
         self._frames.append(frame)
-        self._changed.notify_all()
         return isinstance(frame.result, _Slot)
 
     def _reduce(self, look: Look) -> Reduced | _Slot:

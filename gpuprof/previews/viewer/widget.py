@@ -1,4 +1,4 @@
-"""A widget for arrays that change."""
+"""A widget for arrays that change: its life in cells, and when it may touch the array."""
 
 from __future__ import annotations
 
@@ -13,25 +13,20 @@ from typing import Any, Self
 import anywidget
 import traitlets
 
-from gpuprof.backend.system import system
 from gpuprof.errors import GpuprofError
 from gpuprof.host import assets
 from gpuprof.host.callers import current_shell, running_cell
 from gpuprof.host.widget_output import LeftOpenAtExit, WidgetOutput, inside_a_callback
 from gpuprof.host.widgets import control
-from gpuprof.previews import layout as layouts
 from gpuprof.previews.options import DEFAULT_SIZE
-from gpuprof.previews.viewer import movies, painter, pointer, settings
+from gpuprof.previews.viewer import movies, painter, settings
 from gpuprof.previews.viewer.feed import Feed
-from gpuprof.previews.viewer.painter import Painter
-from gpuprof.previews.viewer.recent import RecentFrames
+from gpuprof.previews.viewer.scene import NEED_THE_ARRAY, Scene
 from gpuprof.previews.viewer.settings import Settings, attribute
-from gpuprof.previews.viewer.weak_array import WeakArray
 from gpuprof.previews.views import images
 from gpuprof.records import Preview
 from gpuprof.records.saving.writing import replacing
 
-_NEED_THE_ARRAY = {"layout", "size", "region", "reduce", "index"}
 _SCRIPTS = ("host/widgets/control.js", "previews/viewer/film.js", "previews/viewer/viewer.js")
 
 
@@ -118,13 +113,9 @@ class Viewer(LeftOpenAtExit, anywidget.AnyWidget):
             limits=limits,
         )
         history_bytes = settings.history_bytes(history_mib)
-        self._feed: Feed = Feed(chosen, self._draw, self._complain)
-        self._painter: Painter = Painter()
-        self._recent: RecentFrames = RecentFrames(history_bytes)
-        self._now_ns: Any = system().libraries.now_ns
+        self._scene: Scene = Scene(chosen, history_bytes, self._publish, self._complain)
+        self._feed: Feed = self._scene.feed
         self._shows_itself = display
-        self._preview: Preview | None = None
-        self._array: WeakArray | None = None
         self._feeder = None
         self._is_fed = self._is_settled = self._was_cleared = self._outlives_clearing = False
         self._lock = threading.RLock()  # the browser's requests may come on a thread of their own
@@ -152,7 +143,7 @@ class Viewer(LeftOpenAtExit, anywidget.AnyWidget):
     @property
     def preview(self) -> Preview | None:
         """The latest frame."""
-        return self._preview
+        return self._scene.preview
 
     def update(self, array: Any, *, stream: Any = None) -> None:
         """Offer the latest `array`. Only those that are shown are reduced, and the last always is.
@@ -205,9 +196,9 @@ class Viewer(LeftOpenAtExit, anywidget.AnyWidget):
             )
         with self._lock:
             self._finish()
-            if self._preview is None:
+            if (last := self.preview) is None:
                 raise ValueError("The viewer has no frame to save. Call update(x) first.")
-            pictures, (height, width) = self._recent.pictures(), images.shown_size(self._preview)
+            pictures, (height, width) = self._scene.recent.pictures(), images.shown_size(last)
         contents = encode(pictures, (width, height))
         with replacing(path) as file:
             file.write(contents)
@@ -217,10 +208,9 @@ class Viewer(LeftOpenAtExit, anywidget.AnyWidget):
         if hasattr(self, "_output"):  # the options may have been refused
             with self._lock:
                 self._finish_as_asked()
-                self._array, self._feed.zoom, self._painter = None, None, Painter()
+                self._scene.let_go()
                 self._is_fed = self._was_cleared = self._outlives_clearing = False
-                self._recent.drop_values()
-                preview = self._preview
+                preview = self.preview
                 if preview and self._problem:
                     preview = replace(preview, notes=(*preview.notes, self._problem))
                 self._output.close(preview, self._problem)
@@ -232,34 +222,28 @@ class Viewer(LeftOpenAtExit, anywidget.AnyWidget):
         self.close()
 
     def _ipython_display_(self) -> None:
-        if self.comm is None and self._preview is not None:
-            self._output.show_static(self._preview)
+        if self.comm is None and self.preview is not None:
+            self._output.show_static(self.preview)
         elif not self._output.is_shown_here():
             self._output.open()
             self._output.show()
 
     def __repr__(self) -> str:
-        return "A viewer, waiting for update(x)" if self._preview is None else repr(self._preview)
+        return "A viewer, waiting for update(x)" if self.preview is None else repr(self.preview)
 
     def _set(self, **changes: Any) -> None:
-        chosen = replace(self._feed.settings, **changes)
-        if _NEED_THE_ARRAY & set(changes):
-            if self._preview is not None:  # refuse it now, and not in the middle of the loop
-                shape = self._preview.shape
-                layouts.plan(shape, chosen.layout, chosen.region, chosen.size, chosen.index)
-            if "index" not in changes:  # one pages through a volume at the same place
-                self._feed.zoom = None
-        self._feed.settings, self._chosen = chosen, painter.chosen(chosen)
+        self._scene.set(**changes)
+        self._chosen = painter.chosen(self._feed.settings)
 
     def _change(self, **changes: Any) -> None:
         with self._lock:
             self._set(**changes)
-            if not _NEED_THE_ARRAY & set(changes):
+            if not NEED_THE_ARRAY & set(changes):
                 self._feed.restyle()
             elif not self._is_fed:
                 self._draw_again()
-            if self.comm is None and self._preview is not None:
-                self._output.redraw_static(self._preview)
+            if self.comm is None and self.preview is not None:
+                self._output.redraw_static(self.preview)
 
     def _finish(self) -> None:
         self._is_settled = False  # another thread's update now waits for the lock
@@ -291,14 +275,14 @@ class Viewer(LeftOpenAtExit, anywidget.AnyWidget):
             output.come_back()
             is_lost = self._was_cleared and not output.is_shown and not output.is_in_a_layout
             self._is_fed = self._was_cleared = self._outlives_clearing = False
-            self._state = "gone" if self._living_array() is None else "ready"
+            self._state = "gone" if self._scene.living_array() is None else "ready"
             if self._state == "gone" and not goes_on:
                 self._feed.zoom = None  # the page could not undo it now
             was_never_shown = self._shows_itself and not output.is_shown
             if is_lost or (not self.live and (output.is_in_a_cell or was_never_shown)):
                 self.close()
             elif was_fed and not inside_a_callback():
-                output.refresh(self._preview)
+                output.refresh(self.preview)
             # Inside the user's own widgets it stays open, for their next update.
             if self._state == "gone" and not output.is_in_a_cell:
                 output.leave_cells()
@@ -311,30 +295,19 @@ class Viewer(LeftOpenAtExit, anywidget.AnyWidget):
                 self._output.come_back_soon(self._lock)
             self._was_cleared, self._is_settled, self._outlives_clearing = True, False, False
 
-    def _draw(self, preview: Preview, array: Any) -> None:
-        """With no array, it is the latest frame again in other colours."""
-        number = self._frame.get("number", 0)
-        setting, frame = self._painter.paint(preview, self._feed.is_zoomed)
-        frame["number"] = number = number if array is None else number + 1
-        if array is not None and array is not self._living_array():
-            self._array = WeakArray(array)
-        self._preview = preview
-        self._recent.add(number, self._now_ns(), frame["png"], preview)
+    def _publish(self, setting: dict[str, Any], frame: dict[str, Any], is_new: bool) -> None:
         if setting is self._setting and not self._problem:
             self._frame = frame
             return
         with self.hold_sync():  # one message, so that the caption and the picture change together
             self._setting, self._frame = setting, frame
-            if array is not None:
+            if is_new:
                 self._problem = ""
 
     def _draw_again(self) -> None:
-        """Reduce the array anew, if it is still there."""
-        if (array := self._living_array()) is not None:
+        if (array := self._scene.living_array()) is not None:
             self._finish()
-            kept = self._array
-            self._feed.draw(array)
-            self._array = kept  # `array` may be a slice that was only cut for this
+            self._scene.draw_again(array)
 
     def _complain(self, error: Exception) -> None:
         self._problem = f"The latest array was not drawn. {error}"
@@ -346,11 +319,6 @@ class Viewer(LeftOpenAtExit, anywidget.AnyWidget):
         except (GpuprofError, TypeError, ValueError) as error:
             self._complain(error)
 
-    def _living_array(self) -> Any:
-        array = self._array and self._array()
-        is_freed = getattr(array, "freed", False) or getattr(array, "is_deleted", bool)()
-        return None if is_freed else array
-
     def _answer(self, _: object, request: dict[str, Any], buffers: object) -> None:
         """This may run beside a busy cell. It then leaves the GPU alone."""
         if "hello" in request:
@@ -358,7 +326,7 @@ class Viewer(LeftOpenAtExit, anywidget.AnyWidget):
             return
         with self._lock:
             reply = {"values": "", "reading": ""} if "read" in request else {"done": True}
-            if self._state == "ready" and not self._is_fed and self._living_array() is None:
+            if self._state == "ready" and not self._is_fed and self._scene.living_array() is None:
                 self._state = "gone"
             with self._showing_errors():
                 if "read" in request:
@@ -372,22 +340,13 @@ class Viewer(LeftOpenAtExit, anywidget.AnyWidget):
             self.send(reply)
 
     def _read(self, request: dict[str, Any], reply: dict[str, Any]) -> None:
-        if frame := self._recent.preview(request["frame"]):
-            reply["values"] = pointer.frame_values(frame, *request["pixel"])
-        array, is_idle = self._living_array(), self._state == "ready" and not self._is_fed
-        if is_idle and request["read"] and frame and frame is self._preview and array is not None:
-            reply["reading"] = pointer.element_now(array, frame, *request["read"])
+        reply["values"] = self._scene.values(request["frame"], request["pixel"])
+        if request["read"] and self._state == "ready" and not self._is_fed:
+            reply["reading"] = self._scene.reading(request["frame"], request["read"])
 
     def _zoom(self, box: list[float] | None, number: int | None) -> None:
-        """`box` is on the frame with that number, which in a loop is seldom the latest."""
-        if self._preview is None or (box and self._state == "gone"):
-            return
-        frame = self._recent.preview(number) if number else self._preview
-        if box and frame is None and self._feed.is_zoomed:
-            return  # its frame is gone, and the latest may show another part
-        frame = frame or self._preview
-        self._feed.zoom = (frame.shape, pointer.region(frame, *box)) if box else None
-        self._draw_when_idle()
+        if not (box and self._state == "gone") and self._scene.zoom(box, number):
+            self._draw_when_idle()
 
     def _draw_when_idle(self) -> None:
         """A loop may be halfway through writing the array. Its next frame shows the change."""
