@@ -151,7 +151,8 @@ class Counting:
         try:
             with _without_collections(), frees.shared().held() as is_alone:
                 if not is_alone:
-                    return notes.NOT_ALONE
+                    return notes.BESIDE_A_FREE
+                self._driver.synchronise(launch.context)  # a pool gives freed memory back now
                 with self._replays.rehearsal(launch) as rehearsal:
                     return self._rehearse(rehearsal)
         except NotRestoredError as error:

@@ -35,6 +35,7 @@ IN_A_GRAPH = (
 )
 BESIDE_A_CAPTURE = "A CUDA graph was being captured, which a replay would have destroyed."
 NOT_ALONE = "Other threads kept giving the GPU work, which a replay would have undone. Pause them."
+BESIDE_A_FREE = "Another thread was freeing memory, which a replay cannot run beside. Pause it."
 PASSED_OVER = "It had run before its share of the time was known. Choose it with kernel={name!r}."
 OUT_OF_TIME = (
     "The {most_s:.0f} s that replays may take were used up. Choose it with kernel={name!r}."

@@ -25,6 +25,7 @@ class Free:
     def tell(self, is_exit, wait_s=None):
         arguments = None, DOMAIN, FREE, site(is_exit, ctypes.addressof(self._kept), 1)
         thread = threading.Thread(target=self._callback, args=arguments)
+        thread.owner = self  # the C writes to `_kept`
         thread.start()
         thread.join(wait_s)
         return thread
@@ -72,7 +73,7 @@ def test_a_free_that_is_under_way_keeps_a_kernel_from_its_replay(gpu, gate):
         gpu.spin(1, name="after")
 
     (name, reason), *others = reasons(gpuprof.explain(work)).items()
-    assert (name, "Other threads" in reason, others) == ("beside", True, [])
+    assert (name, "freeing memory" in reason, others) == ("beside", True, [])
 
 
 def test_a_call_from_an_earlier_trace_does_not_count(gate):

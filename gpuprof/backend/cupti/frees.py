@@ -20,7 +20,7 @@ CALLS = re.compile(
     r"|(Mipmapped)?ArrayDestroy|(Module|Library)Unload|IpcCloseMemHandle|DestroyExternalMemory"
     r"|GraphExecDestroy|DeviceGraphMemTrim)"
 )
-_STUCK_AFTER_MS = 20_000
+_MOST_NAPS = 20_000  # of at least a millisecond each
 _PATIENCE_S = 2.0
 _RUNNING_STATE = (
     "PyThreadState_GetUnchecked" if sys.version_info >= (3, 13) else "_PyThreadState_UncheckedGet"
@@ -53,7 +53,7 @@ class Frees:
         state.taken_lock = CFUNCTYPE(c_void_p)(("PyThread_allocate_lock", pythonapi))()
         acquire = CFUNCTYPE(c_int, c_void_p, c_int)(("PyThread_acquire_lock", pythonapi))
         acquire(state.taken_lock, 0)
-        state.most_naps = _STUCK_AFTER_MS
+        state.most_naps = _MOST_NAPS
 
     def callback_before(self, other_callback: int | None) -> int:
         """The address of a callback for CUPTI that passes on all but the `watched` calls."""

@@ -31,8 +31,8 @@ EXPORT struct {
     uint8_t is_free[MOST_CALL_IDS];
 } frees;
 
-// False if the holder is stuck. It may need the GIL from a thread that waits for this one.
-static int wait_for_holder(void) {
+// Gives up if the holder is stuck. It may need the GIL from a thread that waits for this one.
+static void wait_for_holder(void) {
     void *state = frees.own_thread_state();
     state = state && state == frees.running_thread_state() ? frees.release_gil() : NULL;
     uint64_t beats = frees.beats, naps = 0;
@@ -41,8 +41,8 @@ static int wait_for_holder(void) {
         naps = beats == frees.beats ? naps + 1 : 0;
         beats = frees.beats;
     }
+    if (naps == frees.most_naps) frees.has_slipped = 1;  // before the holder can run again
     if (state) frees.take_gil(state);
-    return naps < frees.most_naps;
 }
 
 static void enter(void) {
@@ -50,7 +50,7 @@ static void enter(void) {
     frees.under_way++;
     while (frees.holder && !frees.has_slipped) {
         frees.under_way--;
-        if (!wait_for_holder()) frees.has_slipped = 1;
+        wait_for_holder();
         frees.under_way++;
     }
 }
