@@ -27,7 +27,7 @@ _WAITS = {
     "wait": "for their own previous instruction",
     "math_pipe_throttle": "for an arithmetic unit",
     "lg_throttle": "for a place in the queue to global memory",
-    "mio_throttle": "for a place in the queue to shared memory",
+    "mio_throttle": "for a place in the queue to shared memory and special functions",
     "membar": "at memory fences",
     "no_instruction": "for instructions to be fetched",
 }

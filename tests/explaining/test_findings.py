@@ -59,6 +59,12 @@ def test_without_counters_much_local_memory_is_suspected(local_bytes, found):
     assert [finding.kind for finding in findings.judge(kernel, CARD)] == found
 
 
+@pytest.mark.parametrize("name", ["damp_in_double", "transpose_unpadded"])
+def test_only_a_kernel_with_shared_memory_is_said_to_wait_for_it(name):
+    words = " ".join(row.name for row in figures._stalls(judged(name)))
+    assert ("shared" in words, "special" in words) == (name[0] == "t", name[0] == "d")
+
+
 def test_the_figures_are_those_of_the_kernels_source():
     rows, columns = judged("scale_by_rows"), judged("scale_by_columns")
     assert (rows.flops, rows.flops_dtype) == (8192**2, "float32")

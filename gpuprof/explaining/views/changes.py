@@ -51,7 +51,8 @@ def _findings(kernel: KernelExplanation) -> str:
 
 
 def _main_stall(kernel: KernelExplanation) -> str:
-    return stalls.reason(next(iter(kernel.stalls))).words if kernel.stalls else MISSING
+    name = next(iter(kernel.stalls or ()), None)
+    return MISSING if name is None else stalls.reason(name, kernel.shared_bytes).words
 
 
 def _has_changed(figure: figures.Figure, a: KernelExplanation, b: KernelExplanation) -> bool:

@@ -257,7 +257,8 @@ def rows(kernel: KernelExplanation, figures: Sequence[Figure]) -> list[Row]:
 
 def _stalls(kernel: KernelExplanation) -> list[Row]:
     most = list((kernel.stalls or {}).items())[:_MOST_STALLS]
-    reasons = ((stalls.reason(name), share) for name, share in most if share >= _LEAST_STALL)
+    shown = ((name, share) for name, share in most if share >= _LEAST_STALL)
+    reasons = ((stalls.reason(name, kernel.shared_bytes), share) for name, share in shown)
     return [Row(why.words, percent(share), f"{why.meaning} {WARP}") for why, share in reasons]
 
 

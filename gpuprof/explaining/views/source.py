@@ -36,7 +36,7 @@ def by_file(kernel: KernelExplanation) -> dict[str, list[Row]]:
     kept = [lines[i] for i in sorted(hottest) if lines[i].share >= _LEAST_SHARE]
     files: dict[str, list[Row]] = {}
     for line in kept:
-        files.setdefault(printable(line.file), []).append(_row(line))
+        files.setdefault(printable(line.file), []).append(_row(line, kernel.shared_bytes))
     if others := len(lines) - len(kept):
         share = sum(line.share for line in lines) - sum(line.share for line in kept)
         text = "1 other line" if others == 1 else f"{others:,} other lines"
@@ -44,8 +44,9 @@ def by_file(kernel: KernelExplanation) -> dict[str, list[Row]]:
     return files
 
 
-def _row(line: KernelLine) -> Row:
-    reasons = [(stalls.reason(name), count) for name, count in list(line.stalls.items())[:4]]
+def _row(line: KernelLine, shared_bytes: int | None) -> Row:
+    most = list(line.stalls.items())[:4]
+    reasons = [(stalls.reason(name, shared_bytes), count) for name, count in most]
     shares = [f"{percent(count / (line.samples or 1))} {why.words}" for why, count in reasons]
     text = "(no source)" if line.text is None else line.text.strip().expandtabs(4)
     return Row(

@@ -82,9 +82,22 @@ _REASONS = {
     "misc": Reason("other", "Waiting for a reason that the card does not tell."),
 }
 
+# Special functions, such as exp and conversions between types, go the way of shared memory.
+_WITHOUT_SHARED_MEMORY = {
+    "short_scoreboard": Reason(
+        "waiting for a special function",
+        "Waiting for a function such as exp or sqrt, a conversion between types, or a shuffle.",
+    ),
+    "mio_throttle": Reason(
+        "special-function queue full",
+        "The queue for functions such as exp, conversions between types and shuffles was full.",
+    ),
+}
 
-def reason(name: str) -> Reason:
+
+def reason(name: str, shared_bytes: int | None) -> Reason:
     """A reason that we have no words for keeps its name."""
     name = printable(name[:60])
-    words, meaning = _REASONS.get(name, (name, ""))
+    reasons = _REASONS | _WITHOUT_SHARED_MEMORY if shared_bytes == 0 else _REASONS
+    words, meaning = reasons.get(name, (name, ""))
     return Reason(words, f"{meaning} NVIDIA calls this stall {name}.".lstrip())
