@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import csv
+import json
 import math
+import statistics
 import subprocess
 import sys
 import time
@@ -11,7 +13,6 @@ from collections.abc import Callable
 from typing import Any
 from unittest import mock
 
-import torch
 from cuda.bindings import driver
 
 import gpuprof
@@ -35,6 +36,16 @@ import torch
 torch.empty(1 << 28, device="cuda").mul_(2)
 torch.cuda.synchronize()
 """
+EXPLAINED = """
+import time, torch, gpuprof
+x, taken = torch.empty(1 << 28, device="cuda").mul_(2), []
+for _ in range(2):
+    began = time.perf_counter()
+    assert gpuprof.explain(lambda: x.mul_(2)).kernels[0].bound == "memory"
+    taken.append(time.perf_counter() - began)
+print(taken)
+"""
+PROCESSES = 3
 SHARES = {
     "memory_share": metrics.MEMORY,
     "compute_share": metrics.COMPUTE,
@@ -54,11 +65,10 @@ def ncu(script: str, *options: str) -> str:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def ncu_figures(*options: str) -> dict[str, dict[str, float]]:
+def ncu_figures(*names: str) -> dict[str, dict[str, float]]:
     """For each flawed kernel, by its name."""
-    names = [BYTES, *SHARES.values()]
     as_table = "--csv", "--page", "raw", "--print-units", "base", "--print-kernel-base", "function"
-    lines = ncu(FLAWED_KERNELS, *as_table, "--metrics", ",".join(names), *options).splitlines()
+    lines = ncu(FLAWED_KERNELS, *as_table, "--metrics", ",".join(names)).splitlines()
     _units, *rows = csv.DictReader(line for line in lines if line.startswith('"'))
     return {row["Kernel Name"]: {n: float(row[n].replace(",", "")) for n in names} for row in rows}
 
@@ -74,14 +84,19 @@ def drivers_occupancy(launch: Any) -> float:
 
 
 def time_to_the_answer() -> None:
-    x = torch.empty(1 << 28, device="cuda").mul_(2)
+    rounds = []
     with alone():
-        ours = [seconds(lambda: gpuprof.explain(lambda: x.mul_(2))) for _ in range(2)]
-        theirs_s, report = seconds(lambda: ncu(ONE_KERNEL))
-    assert "Memory Throughput" in report
-    assert all(why.kernels[0].bound == "memory" for _, why in ours)
-    first_s, again_s = (taken for taken, _ in ours)
-    row = [f"{first_s:.2f}", f"{again_s:.2f}", table.against(first_s, 2), f"{theirs_s:.1f}"]
+        for _ in range(PROCESSES):
+            ours = json.loads(subprocess.check_output([sys.executable, "-c", EXPLAINED]))
+            theirs_s, report = seconds(lambda: ncu(ONE_KERNEL))
+            assert "Memory Throughput" in report
+            rounds.append([*ours, theirs_s])
+    columns = list(zip(*rounds, strict=True))
+    first_s, _, theirs_s = map(statistics.median, columns)
+    first, again, theirs = (
+        f"{statistics.median(each):.2f} ({min(each):.2f} to {max(each):.2f})" for each in columns
+    )
+    row = [first, again, table.against(first_s, 2), theirs]
     row += [f"{theirs_s / first_s:.1f}×: {table.verdict(theirs_s >= 5 * first_s)}"]
     header = ["First call", "Second call", "Target", "ncu", "Five times sooner"]
     table.show("Seconds until the answer, for doubling 1 GiB in torch", header, [row])
@@ -120,24 +135,27 @@ def findings(pairs: Pairs, ours: dict[str, KernelExplanation]) -> None:
 
 def agreement(pairs: Pairs, ours: dict[str, KernelExplanation]) -> None:
     with alone():
-        theirs = ncu_figures()
+        # With other metrics beside them, ncu reads up to 2.5 MiB more of written bytes.
+        bytes_alone, theirs = ncu_figures(BYTES), ncu_figures(BYTES, *SHARES.values())
     rows = []
     for launch in (pair.flawed for pair in pairs.values()):
         name = launch.func.__self__.name
         kernel, reference = ours[name], theirs[name]
-        error = (kernel.dram_bytes or 0) / reference[BYTES] - 1
+        traffic = bytes_alone[name][BYTES], reference[BYTES]
+        errors = [(kernel.dram_bytes or 0) / nbytes - 1 for nbytes in traffic]
         points = [100 * getattr(kernel, f) - reference[metric] for f, metric in SHARES.items()]
         rows.append(
             [
                 name,
                 table.verdict(kernel.occupancy == drivers_occupancy(launch)),
-                f"{reference[BYTES] / 2**20:.0f}",
-                f"{error:+.1%}: {table.verdict(abs(error) <= 0.05)}",
+                *(f"{nbytes / 2**20:.1f}" for nbytes in traffic),
+                *(f"{error:+.1%}: {table.verdict(abs(error) <= 0.05)}" for error in errors),
                 *(f"{each:+.1f}" for each in points),
                 table.verdict(max(map(abs, points)) <= 5),
             ]
         )
-    header = ["Kernel", "Occupancy is the driver's", "ncu's DRAM MiB", "Ours, within 5%"]
+    header = ["Kernel", "Occupancy is the driver's", "ncu's DRAM MiB, alone", "with the shares"]
+    header += ["Ours within 5% of the first", "of the second"]
     header += ["Memory", "Compute", "Achieved occupancy", "Within 5 points"]
     table.show("Differences from ncu", header, rows)
 
@@ -171,6 +189,5 @@ def flawed_kernels() -> None:
 
 def main() -> None:
     time_to_the_answer()
-    torch.cuda.empty_cache()
     flawed_kernels()
     a_models_step()

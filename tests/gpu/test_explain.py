@@ -3,16 +3,21 @@
 import json
 import os
 import signal
+import subprocess
+import sys
 import threading
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import gpuprof
 from benchmarks.flawed_kernels import COUNT, GRAM_SIDE, Pairs
+from gpuprof.backend.cupti.rehearsal import Rehearsal
 from gpuprof.explaining.replays import Replays
 from gpuprof.records import schema
 from gpuprof.records.timeline import launch_fields
+from tests.conftest import ROOT
 from tests.fakes.counters import RECORDED
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -188,6 +193,73 @@ def test_an_interrupt_leaves_cuda_and_later_profiles_working(tensors, monkeypatc
     assert profiler.result.kernels[0].calls == 1
     explained(lambda: x.mul_(2))
     assert (x.min().item(), x.max().item()) == (8, 8)
+
+
+def free_beside_replays(gpu):
+    import cupy
+    import torch
+    from cuda.bindings import driver as cuda
+
+    x, run = torch.zeros(1 << 24, device="cuda").add_(0), Rehearsal.run
+    context = cuda.cuCtxGetCurrent()[1]
+
+    def free_meanwhile(free):
+        thread = threading.Thread(target=lambda: (cuda.cuCtxSetCurrent(context), free()))
+        waited = []
+
+        def start_and_run(rehearsal):
+            if not waited:
+                thread.start()
+                thread.join(0.2)
+                waited.append(thread.is_alive())
+            run(rehearsal)
+
+        with mock.patch.object(Rehearsal, "run", start_and_run):
+            explained(lambda: (x.add_(1), thread.join()))
+        assert waited == [True], free
+
+    plain, pinned = cuda.cuMemAlloc(1 << 26)[1], cuda.cuMemHostAlloc(1 << 22, 2)[1]
+    free_meanwhile(lambda: cuda.cuMemFree(plain))
+    free_meanwhile(lambda: cuda.cuMemFreeHost(pinned))
+    cupy.empty(1 << 24)
+    free_meanwhile(cupy.get_default_memory_pool().free_all_blocks)
+    for is_expandable in (False, True):
+        torch.cuda.memory._set_allocator_settings(f"expandable_segments:{is_expandable}")
+        torch.empty(1 << 26, device="cuda")
+        free_meanwhile(torch.cuda.empty_cache)
+    assert (x.min().item(), x.max().item()) == (5, 5)
+
+
+def test_other_threads_frees_wait_for_the_replays(tensors, in_new_process):
+    pytest.importorskip("cupy")
+    explained(lambda: tensors[0].mul_(1))  # which skips where counters are forbidden
+    in_new_process(free_beside_replays)
+
+
+def test_explanations_give_their_memory_back(pairs, torch):
+    free_bytes = []
+    for _ in range(3):
+        assert explained(pairs["uncoalesced"].flawed).kernels[0].lines
+        free_bytes.append(torch.cuda.mem_get_info()[0])
+    assert free_bytes[2] == pytest.approx(free_bytes[0], abs=4 << 20)
+
+
+def test_the_magics_flags_and_the_command_line(pairs, shell, run, tmp_path):
+    explained(pairs["float64"].mended)
+    shell.push({"both": pairs["uncoalesced"], "other": pairs["float64"].flawed})
+    flags = "-v before --kernel columns --metrics lts__t_bytes.sum --label 'by columns'"
+    result = run(f"%%cudaexplain {flags}\nother()\nboth.flawed()\n6 * 7")
+    (kernel,) = (before := shell.user_ns["before"]).kernels
+    assert (result.result, kernel.short_name) == (42, "scale_by_columns")
+    assert kernel.metrics["lts__t_bytes.sum"] >= 8 * COUNT
+    assert "Uncoalesced" in result.text
+    (plain,) = run("%cudaexplain -oq --no-counters both.mended()").result.kernels
+    assert (plain.bound, plain.occupancy) == (None, 1)
+    before.save(a := tmp_path / "before.gpuprof")
+    run("%cudaexplain -oq both.mended()").result.save(b := tmp_path / "after.gpuprof")
+    for words, expected in ((["report", a], "Uncoalesced"), (["compare", a, b], "faster")):
+        command = [sys.executable, "-m", "gpuprof", *words]
+        assert expected in subprocess.check_output(command, cwd=ROOT, text=True)
 
 
 @pytest.fixture

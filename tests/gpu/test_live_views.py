@@ -3,10 +3,28 @@
 import time
 
 import pytest
+from jupyter_client.manager import start_new_kernel
 from PIL import Image
 
 import gpuprof
+from gpuprof.dashboard import profile_button
+from gpuprof.host.widgets import control
+from tests.conftest import ROOT
 from tests.gpu.test_framework_arrays import torch  # noqa: F401
+
+TRAINING = """
+import torch, gpuprof
+model = torch.nn.Sequential(*(torch.nn.Linear(2048, 2048) for _ in range(4))).cuda()
+optimiser, x = torch.optim.SGD(model.parameters(), 1e-4), torch.randn(6, 512, 2048, device="cuda")
+dashboard, viewer = gpuprof.Dashboard(), gpuprof.Viewer()
+while viewer.cmap != "magma":
+    optimiser.zero_grad()
+    (y := model(x)).square().mean().backward()
+    optimiser.step()
+    viewer.update(y)
+viewer.close()
+print(viewer.preview.max == y[2].max().item(), len(dashboard.to_pandas()) > 1)
+"""
 
 
 def test_the_dashboard_sees_a_training_loop_and_its_uploads(torch):
@@ -59,3 +77,39 @@ def test_a_viewer_pages_through_a_volume_while_a_loop_changes_it(torch, tmp_path
     viewer.save_gif(tmp_path / "volume.gif")
     with Image.open(tmp_path / "volume.gif") as gif:
         assert gif.n_frames > 2
+
+
+@pytest.fixture
+def client(torch):
+    manager, client = start_new_kernel(cwd=str(ROOT))
+    yield client
+    client.stop_channels()
+    manager.shutdown_kernel(now=True)
+
+
+def test_a_training_loop_is_steered_and_profiled_from_the_page(client):
+    state = {}  # of all its widgets, and what the cell has printed
+
+    def wait_for(name, is_it=bool):
+        end_s = time.monotonic() + 45
+        while not (name in state and is_it(state[name])):
+            assert time.monotonic() < end_s, name
+            content = client.get_iopub_msg(timeout=60)["content"]
+            assert "traceback" not in content, content
+            state.update(content.get("data", {}).get("state", {}))
+            state["printed"] = content.get("name") == "stdout" and content["text"]
+        return state[name]
+
+    def send(kind, **content):
+        client.session.send(client.control_channel.socket, kind, content)
+
+    client.execute(TRAINING)
+    wait_for("_frame")
+    send(control.MESSAGE_TYPE, address=state["_address"], request={"index": 2})
+    wait_for("_setting", lambda setting: "[2:3, :, :]" in setting["head"])
+    send(profile_button.MESSAGE, button=state["_setup"]["button"])
+    report = wait_for("_html", lambda html: "longer run" in html or "No profile" in html)
+    assert "gemm" in report
+    assert ".backward()" in report
+    send(control.MESSAGE_TYPE, address=state["_address"], request={"cmap": "magma"})
+    assert wait_for("printed") == "True True\n"

@@ -45,6 +45,8 @@ def holders(**names):
 
 
 def test_parts_are_the_frameworks_counts_and_add_up_to_nvidia_smis(torch, cupy, jax):
+    torch.ones(1, device="cuda"), cupy.ones(1), jax.numpy.ones(1).block_until_ready()
+    before = {part.name: part.nbytes for part in gpuprof.memory(names={}, device=0).parts}
     kept = [torch.ones(1 << 26, device="cuda"), cupy.ones(1 << 25), jax.numpy.ones(1 << 26)]
     kept.append(gpuprof.empty(1 << 26, tag="ours"))
     torch.ones(1 << 27, device="cuda"), cupy.ones(1 << 26), kept[2].block_until_ready()
@@ -61,7 +63,7 @@ def test_parts_are_the_frameworks_counts_and_add_up_to_nvidia_smis(torch, cupy, 
     assert (parts["CuPy in use"], parts["CuPy cached"]) == (pool.used_bytes(), pool.free_bytes())
     assert parts["JAX in use"] == jax.devices()[0].memory_stats()["bytes_in_use"]
     assert GIB < parts["other processes"] < 2 * GIB
-    assert 100 * MIB < parts["rest of this process"] < 3 * GIB
+    assert 100 * MIB < parts["rest of this process"] < before["rest of this process"] + 128 * MIB
     assert (
         sum(parts.values()) == report.used_bytes == pytest.approx((total - free) * MIB, abs=2 * MIB)
     )
