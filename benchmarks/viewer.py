@@ -17,7 +17,7 @@ TAKES_TURNS = True
 
 # `x` is noise that changes at each step, which is the hardest picture to compress.
 SETUP = """
-import io, time, numpy as np, torch, gpuprof
+import io, time, torch, gpuprof
 from IPython.display import Image
 from matplotlib.figure import Figure
 from benchmarks.operators import llama_step
@@ -42,13 +42,12 @@ def training():
 def loop(step, update, steps):
     for count in (steps // 10 + 1, steps):  # the first of these opens the viewer
         torch.cuda.synchronize()
-        times = [time.perf_counter()]
+        began = time.perf_counter()
         for _ in range(count):
             step()
             update(x)
-            times.append(time.perf_counter())
     torch.cuda.synchronize()
-    print([time.perf_counter() - times[0], float(np.median(np.diff(times)))])
+    print([began, time.perf_counter()])
 
 def imshow_16_times_a_second():
     handle, due = display(display_id=True), 0
@@ -78,10 +77,10 @@ CASES = {
     "1 ms on the GPU, waited for": ("waiting", 500, VIEWER, 4),
     "1 ms on the GPU, never waited for": ("queued", 500, VIEWER, 2),
     "1 ms of tiny launches": ("launching", 500, VIEWER, 8),
-    "the same, with fps=4": ("launching", 500, "gpuprof.Viewer(fps=4).update", 8),
+    "the same, with fps=4": ("launching", 750, "gpuprof.Viewer(fps=4).update", 8),
     "0.1 ms on the GPU, waited for": ("lambda: waiting(0.07)", 5000, VIEWER, 2),
     "A small Llama's training step": ("training", 16, VIEWER, 8),
-    "the first, with imshow for the viewer": ("waiting", 100, "imshow_16_times_a_second()", 1),
+    "the first, with imshow for the viewer": ("waiting", 300, "imshow_16_times_a_second()", 1),
 }
 
 
@@ -103,20 +102,19 @@ def main() -> None:
         return json.loads("".join(printed) or "0"), arrivals
 
     def row(name: str, step: str, steps: int, update: str, pairs: int) -> list[str]:
-        steps_ms, slower, usual, gaps_s = [], [], [], []
+        steps_ms, slower, gaps_s = [], [], []
         for _ in range(pairs):
-            (alone_s, alone_step_s), _ = run(f"loop({step}, id, {steps})")
-            (shown_s, step_s), arrivals = run(f"loop({step}, {update}, {steps})")
+            (began, ended), _ = run(f"loop({step}, id, {steps})")
+            alone_s = ended - began
+            (began, ended), arrivals = run(f"loop({step}, {update}, {steps})")
             steps_ms.append(alone_s / steps * 1e3)
-            slower.append(shown_s / alone_s - 1)
-            usual.append(step_s / alone_step_s - 1)
-            # The shortest are those of opening and closing.
-            gaps_s += [gap for gap in map(float.__sub__, arrivals[1:], arrivals) if gap > 0.02]
-        median, fps = statistics.median(slower), 1 / statistics.median(gaps_s)
+            slower.append((ended - began) / alone_s - 1)
+            during = [at for at in arrivals if began < at < ended]  # both processes have one clock
+            gaps_s += map(float.__sub__, during[1:], during)
+        median, fps = statistics.median(slower), 1 / statistics.mean(gaps_s)
         low, _, high = statistics.quantiles(slower, method="inclusive") if pairs > 1 else slower * 3
         cells = [name, f"{statistics.median(steps_ms):.2f}", f"{median:+.1%}"]
-        cells += [f"{low:+.1%} to {high:+.1%}", f"{statistics.median(usual):+.1%}"]
-        cells += [f"{fps:.1f}", f"{max(gaps_s) * 1e3:.0f}"]
+        cells += [f"{low:+.1%} to {high:+.1%}", f"{fps:.1f}", f"{max(gaps_s) * 1e3:.0f}"]
         return [*cells, table.verdict(median <= 0.03), table.verdict(fps >= 15)]
 
     try:
@@ -127,6 +125,5 @@ def main() -> None:
     finally:
         client.stop_channels()
         manager.shutdown_kernel(now=True)
-    header = ["Step", "ms", "Slower", "Quartiles", "The median step", "Frames a second"]
-    header += ["Longest gap, ms", "3%", "15"]
+    header = ["Step", "ms", "Slower", "Quartiles", "Frames a second", "Longest gap, ms", "3%", "15"]
     table.show("A viewer of 2048² float32, updated at every step", header, rows)

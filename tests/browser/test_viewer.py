@@ -299,3 +299,65 @@ for top in (8, 16, 6):
     eventually(page, "viewer.limits, viewer.preview.vmax", "fixed 6.0")
     expect_middle(6, 6)
     assert not page.errors
+
+
+def test_a_viewer_is_steered_in_a_loop_that_clears_its_output(lab, server):
+    loop = """from IPython.display import clear_output
+viewer, x = gpuprof.Viewer(size=200), np.arange(1e6).reshape(1000, 1000)
+for step in until("cleared"):
+    clear_output(wait=True)
+    viewer.update(x)
+    time.sleep(0.2)"""
+    page = lab(notebook(SETUP, loop))
+    find = "selector => document.querySelector(selector)?.getBoundingClientRect()"
+
+    def move_to(selector, offset):
+        found = f"selector => ({find})(selector)?.width && ({find})(selector).toJSON()"
+        box = page.wait_for_function(found, arg=selector).json_value()
+        page.mouse.move(box["x"] + offset, box["y"] + offset)
+
+    def wait_for_another_view():
+        page.evaluate("void (window.old = document.querySelector('.gp-viewer'))")
+        page.wait_for_function("![old, null].includes(document.querySelector('.gp-viewer'))")
+
+    def press(selector, has_landed):
+        """Between two views there is nothing to press, as for a user."""
+        for _ in range(10):
+            move_to(selector, 10)
+            page.mouse.down()
+            wait_for_another_view()
+            if has_landed():
+                return
+            page.mouse.up()
+        raise AssertionError(selector)
+
+    def is_dragging():
+        move_to(".gp-stage", 50)
+        wait_for_another_view()
+        return page.locator(".gp-box:visible").count()
+
+    press(".gp-stage", is_dragging)
+    page.mouse.up()
+    move_to(".gp-stage", 51)
+    expect(page.locator(".gp-head")).to_contain_text("] of 1000")
+    wait_for_another_view()
+    expect(page.locator(".gp-reading")).to_contain_text(" = ")
+    press("button[title^=Hold]", page.get_by_text("Resume").count)
+    page.mouse.up()
+    (server[0] / "cleared").touch()
+    expect(page.locator("img.gp-picture")).to_have_count(1)
+
+
+def test_two_viewers_in_a_row_share_its_width_live_and_closed(lab):
+    row = """import ipywidgets
+labels = "a", "a label that is a good deal longer"
+pair = [gpuprof.Viewer(np.eye(512), label=label, display=False) for label in labels]
+ipywidgets.HBox(pair)"""
+    page = lab(notebook(SETUP, row))
+    page.set_viewport_size({"width": 700, "height": 2000})
+    for selector in (".gp-stage:visible", "img.gp-picture"):
+        expect(pictures := page.locator(selector)).to_have_count(2)
+        left, right = (picture.bounding_box() for picture in pictures.all())
+        assert left["width"] == pytest.approx(right["width"], abs=1)
+        assert left["x"] + left["width"] + 8 < right["x"] < 700 - right["width"]
+        ask(page, "[viewer.close() for viewer in pair]")

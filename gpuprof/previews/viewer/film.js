@@ -1,5 +1,5 @@
 // The frames that a viewer has been sent, and which of them is on show. One film serves all the views
-// of a viewer, so a pause or a zoom outlasts an output that is drawn again.
+// of a viewer, so a pause, a zoom or a drag outlasts an output that is drawn again.
 //
 // A frame is a PNG in the colours of a map. Its colours are looked up in that map, to give them
 // another map's and to tell the values that they stand for.
@@ -139,6 +139,8 @@ class Film {
   held = null; // the frame that it is paused on
   shown = null; // the frame that has been decoded, with its `pen` and its `picture`
   box = WHOLE; // the part of the picture that is in view
+  pointer = null; // as shares of the stage
+  drag = null;
   picked = {}; // from the controls, until Python has heard of it
   isIndexUnsent = false;
   hasAskedForRegion = false; // which a loop shows only with its next frame

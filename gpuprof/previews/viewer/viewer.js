@@ -32,10 +32,16 @@ function buildPage(el) {
     paused: add(styling, "span", "gp-quiet", { textContent: "once no cell runs" }),
     zoomOut: button(styling, "Zoom out", ""),
     sharpen: button(styling, "Sharpen", "Draw this part from the array, with more detail"),
-    awaited: add(styling, "span", "gp-quiet", { role: "status" }),
+    awaited: add(stage, "span", "gp-awaited", { role: "status" }),
     status: add(pointing, "span"),
     problem: add(root, "div", "gp-note", { hidden: true }),
   };
+}
+
+// A loop that clears its output replaces the button before a click on it can end.
+function onPress(button, act) {
+  button.onmousedown = (event) => void (event.button || act());
+  button.onclick = (event) => void (event.detail || act()); // from the keyboard
 }
 
 // Only when they change, or an open menu would close with each frame.
@@ -63,7 +69,6 @@ function endTexts([low, high]) {
 function mountViewer(model, film, el) {
   const page = buildPage(el), { root, head, stage, canvas, outline } = page;
   let painted = null, width = 0, timer = 0;
-  let pointer = null, drag = null; // as shares of the stage
   let question = null, answer = null; // about the exact value under the pointer
 
   const inPicture = ([x, y], box = film.box) => [box.x + x * box.width, box.y + y * box.height];
@@ -141,7 +146,7 @@ function mountViewer(model, film, el) {
 
   // The colour gives a range at once. Python gives the exact value, if it still has the frame.
   function reading(shown) {
-    const point = pointer && inPicture(pointer), found = point && locate(shown.setting, ...point);
+    const point = film.pointer && inPicture(film.pointer), found = point && locate(shown.setting, ...point);
     if (!found) return "";
     const key = JSON.stringify([shown.number, point, found.pixel]), exact = answer?.key === key ? answer : null;
     const isStill = film.held || performance.now() - shown.time >= STILL_MS;
@@ -168,7 +173,7 @@ function mountViewer(model, film, el) {
     if (shown !== painted) paint(shown);
     painted = shown;
     canvas.style.transform = `scale(${1 / box.width}, ${1 / box.height}) translate(${-100 * box.x}%, ${-100 * box.y}%)`;
-    drawStack(shown), drawControls(shown);
+    drawStack(shown), drawControls(shown), drawOutline();
     const value = reading(shown);
     page.status.className = value ? "gp-reading" : "gp-quiet";
     page.status.textContent = value || HINT;
@@ -203,6 +208,9 @@ function mountViewer(model, film, el) {
   }
 
   function drawOutline() {
+    const { drag, pointer } = film;
+    outline.hidden = !drag || !pointer || drag.pans;
+    if (outline.hidden) return;
     const [x0, x1] = [drag.from[0], pointer[0]].sort((a, b) => a - b);
     const [y0, y1] = film.shown.setting.line ? [0, 1] : [drag.from[1], pointer[1]].sort((a, b) => a - b);
     const [left, top, width, height] = [x0, y0, x1 - x0, y1 - y0].map((share) => `${share * 100}%`);
@@ -213,33 +221,41 @@ function mountViewer(model, film, el) {
   }
 
   function pan() {
-    const { box, from } = drag, { zoomed, plan, line } = film.shown.setting;
+    const { pointer, drag: { box, from } } = film, { zoomed, plan, line } = film.shown.setting;
     const [x, y] = inPicture([from[0] - pointer[0], line ? 0 : from[1] - pointer[1]], box);
     look({ ...box, x, y }, zoomed && plan.tiles === 1 && canAskForRegion());
   }
 
-  stage.onpointerdown = (event) => {
-    if (event.button) return;
-    drag = { from: pointAt(event), box: film.box, pans: event.shiftKey };
-    stage.setPointerCapture(event.pointerId);
-  };
-  stage.onmousedown = (event) => event.shiftKey && event.stopPropagation(); // or JupyterLab selects cells
-  stage.onpointermove = (event) => {
-    pointer = pointAt(event);
-    if (drag) (drag.pans ? pan : drawOutline)();
-    draw();
-  };
-  stage.onpointerup = stage.onpointercancel = (event) => {
-    if (!outline.hidden && event.type === "pointerup") zoomTo(drag.from, pointAt(event));
+  function endDrag(zooms) {
+    drawOutline();
+    if (zooms && !outline.hidden) zoomTo(film.drag.from, film.pointer);
     const edges = corners(film.box);
     if (edges.some((edge) => edge < -1e-6 || edge > 1 + 1e-6)) { // panned out of a sharpened part
       film.askForRegion(edges);
       look(film.box);
     }
-    [drag, outline.hidden] = [null, true];
+    film.drag = null;
+    film.tell();
+  }
+
+  stage.onpointerdown = (event) => {
+    if (event.button) return;
+    film.pointer = pointAt(event);
+    film.drag = { from: film.pointer, box: film.box, pans: event.shiftKey };
+    stage.setPointerCapture(event.pointerId);
   };
-  stage.onpointerleave = () => ((pointer = null), draw());
-  stage.ondblclick = page.zoomOut.onclick = zoomOut;
+  stage.onmousedown = (event) => event.shiftKey && event.stopPropagation(); // or JupyterLab selects cells
+  stage.onpointermove = (event) => {
+    if (film.drag && !event.buttons) endDrag(true); // it was let go between two views
+    film.pointer = pointAt(event);
+    if (film.drag) stage.setPointerCapture(event.pointerId);
+    if (film.drag?.pans) pan();
+    draw();
+  };
+  stage.onpointerup = () => endDrag(true);
+  stage.onpointercancel = () => endDrag(false);
+  stage.onpointerleave = () => ((film.pointer = null), draw());
+  stage.ondblclick = zoomOut;
   // A plain wheel is left to the page. A touchpad's pinch comes as a wheel with Ctrl.
   stage.addEventListener("wheel", (event) => {
     if (!(event.ctrlKey || event.metaKey) || film.shown.setting.line) return;
@@ -250,14 +266,15 @@ function mountViewer(model, film, el) {
     look({ x: x - at[0] * side, y: y - at[1] * side, width: side, height: side });
   }, { passive: false });
 
-  page.sharpen.onclick = () => (film.askForRegion(corners(film.box)), draw());
-  page.pause.onclick = () => {
+  onPress(page.zoomOut, zoomOut);
+  onPress(page.sharpen, () => (film.askForRegion(corners(film.box)), draw()));
+  onPress(page.reset, () => film.pickLimits("reset"));
+  onPress(page.pause, () => {
     film.hold(film.held ? null : film.frames.includes(film.shown.frame) ? film.shown.frame : film.frames.at(-1));
     if (film.held) ask("pause", { read: [0, 0], frame: film.held.number, pixel: [0, 0, 0] }); // Python then keeps its values
-  };
+  });
   page.slider.oninput = () => film.hold(film.frames[Math.min(page.slider.value, film.frames.length - 1)]);
   page.index.oninput = () => film.pickIndex(page.index.valueAsNumber < 0 ? null : page.index.valueAsNumber);
-  page.reset.onclick = () => film.pickLimits("reset");
   page.limits.onchange = () => film.pickLimits(page.limits.value);
   page.cmap.onchange = () => {
     film.picked.cmap = page.cmap.value;
