@@ -354,10 +354,10 @@ labels = "a", "a label that is a good deal longer"
 pair = [gpuprof.Viewer(np.eye(512), label=label, display=False) for label in labels]
 ipywidgets.HBox(pair)"""
     page = lab(notebook(SETUP, row))
-    page.set_viewport_size({"width": 700, "height": 2000})
+    page.set_viewport_size({"width": 560, "height": 2000})
     for selector in (".gp-stage:visible", "img.gp-picture"):
         expect(pictures := page.locator(selector)).to_have_count(2)
         left, right = (picture.bounding_box() for picture in pictures.all())
         assert left["width"] == pytest.approx(right["width"], abs=1)
-        assert left["x"] + left["width"] + 8 < right["x"] < 700 - right["width"]
+        assert left["x"] + left["width"] + 8 < right["x"] < 560 - right["width"]
         ask(page, "[viewer.close() for viewer in pair]")

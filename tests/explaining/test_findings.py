@@ -45,18 +45,16 @@ def test_a_flawed_kernel_gets_its_finding_and_its_twin_none(kind):
 @pytest.mark.parametrize("kind", PAIRS)
 def test_without_counters_only_the_launchs_flaws_are_found(kind):
     flawed, mended = (judged(name, lambda _: None) for name in PAIRS[kind][::2])
-    launch_tells = kind in ("low-occupancy", "tail-wave", "small-grid")
-    if kind != "spills":  # which has a test of its own
-        assert (kind in kinds(flawed)) == launch_tells
+    launch_tells = kind in ("low-occupancy", "tail-wave", "small-grid", "spills")
+    assert (kind in kinds(flawed)) == launch_tells
     assert kind not in kinds(mended)
     assert (flawed.bound, flawed.most_speedup) == (None, None)
     assert flawed.verdict.startswith("Without counters")
 
 
-@pytest.mark.parametrize(("local_bytes", "found"), [(16, []), (152, ["spills"])])
-def test_without_counters_much_local_memory_is_suspected(local_bytes, found):
-    kernel = replace(judged("mix_in_few_registers", lambda _: None), local_bytes=local_bytes)
-    assert [finding.kind for finding in findings.judge(kernel, CARD)] == found
+def test_without_counters_a_little_local_memory_is_not_suspected():
+    kernel = replace(judged("mix_in_few_registers", lambda _: None), local_bytes=16)
+    assert not findings.judge(kernel, CARD)
 
 
 @pytest.mark.parametrize("name", ["damp_in_double", "transpose_unpadded"])
