@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from tests.browser.test_reports import brightness, set_theme
 from tests.fakes.nvml import RECORDING
-from tests.kernels import notebook
+from tests.kernels import SIMULATE, notebook
 from tests.records.samples import HOSTILE
 
 SETUP = f"""from tests.fakes.gpu import replaying
@@ -96,3 +96,16 @@ def test_the_dashboard_from_a_busy_cell_to_reopening_with_no_kernel(lab, server,
     expect(page.locator(".jp-OutputArea").nth(1)).to_contain_text("Holders")
     expect(page.locator(".jupyter-widgets")).to_have_count(0)
     assert "widget" not in page.locator(".jp-Notebook").inner_text().lower()
+
+
+def test_panels_and_a_viewer_in_a_row_share_its_width(lab):
+    row = """import ipywidgets, numpy as np, gpuprof
+dashboard, viewer = gpuprof.Dashboard(display=False), gpuprof.Viewer(np.eye(512), display=False)
+ipywidgets.HBox([dashboard.live, dashboard.memory, viewer])"""
+    page = lab(notebook(SIMULATE, row))
+    expect(page.locator(".gp-stage")).to_be_visible()
+    expect(parts := page.locator(".widget-hbox .gp-panel, .gp-viewer")).to_have_count(3)
+    widths = [part.bounding_box()["width"] for part in parts.all()]
+    assert widths == pytest.approx(
+        [page.locator(".widget-hbox").bounding_box()["width"] / 3] * 3, 0.1
+    )
