@@ -135,7 +135,7 @@ def findings(pairs: Pairs, ours: dict[str, KernelExplanation]) -> None:
 
 def agreement(pairs: Pairs, ours: dict[str, KernelExplanation]) -> None:
     with alone():
-        # With other metrics beside them, ncu reads up to 2.5 MiB more of written bytes.
+        # With other metrics beside them, ncu reads a few MiB more of written bytes.
         bytes_alone, theirs = ncu_figures(BYTES), ncu_figures(BYTES, *SHARES.values())
     rows = []
     for launch in (pair.flawed for pair in pairs.values()):
