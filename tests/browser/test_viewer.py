@@ -168,7 +168,7 @@ for step in until("steered"):
     assert canvas.evaluate(PIXEL) == pytest.approx(magma, abs=1.5)
     assert float(least.inner_text()) == offset
 
-    viewer.get_by_role("button", name="Resume").click()
+    viewer.get_by_role("button", name="Resume").press("Enter")
     expect(viewer).to_contain_text("latest")
     (server[0] / "steered").touch()
     viewer.get_by_label("Limits").select_option("fixed")
@@ -337,9 +337,12 @@ for step in until("cleared"):
         return page.locator(".gp-box:visible").count()
 
     press(".gp-stage", is_dragging)
+    move_to(".gp-stage", 300)  # past the picture's corner
+    wait_for_another_view()
     page.mouse.up()
-    move_to(".gp-stage", 51)
+    page.mouse.move(900, 900, steps=20)
     expect(page.locator(".gp-head")).to_contain_text("] of 1000")
+    move_to(".gp-stage", 50)
     wait_for_another_view()
     expect(page.locator(".gp-reading")).to_contain_text(" = ")
     press("button[title^=Hold]", page.get_by_text("Resume").count)

@@ -226,6 +226,12 @@ function mountViewer(model, film, el) {
     look({ ...box, x, y }, zoomed && plan.tiles === 1 && canAskForRegion());
   }
 
+  function pointTo(point) {
+    film.pointer = point;
+    if (film.drag?.pans) pan();
+    film.tell();
+  }
+
   function endDrag(zooms) {
     drawOutline();
     if (zooms && !outline.hidden) zoomTo(film.drag.from, film.pointer);
@@ -241,20 +247,24 @@ function mountViewer(model, film, el) {
   stage.onpointerdown = (event) => {
     if (event.button) return;
     film.pointer = pointAt(event);
-    film.drag = { from: film.pointer, box: film.box, pans: event.shiftKey };
+    film.drag = { stage, from: film.pointer, box: film.box, pans: event.shiftKey };
     stage.setPointerCapture(event.pointerId);
   };
   stage.onmousedown = (event) => event.shiftKey && event.stopPropagation(); // or JupyterLab selects cells
-  stage.onpointermove = (event) => {
-    if (film.drag && !event.buttons) endDrag(true); // it was let go between two views
-    film.pointer = pointAt(event);
-    if (film.drag) stage.setPointerCapture(event.pointerId);
-    if (film.drag?.pans) pan();
-    draw();
-  };
-  stage.onpointerup = () => endDrag(true);
-  stage.onpointercancel = () => endDrag(false);
-  stage.onpointerleave = () => ((film.pointer = null), draw());
+  stage.onpointermove = (event) => void (film.drag || pointTo(pointAt(event)));
+  stage.onpointerleave = () => void (film.drag || pointTo(null));
+
+  // A stage may be replaced in the middle of a drag, so the window follows the pointer for the next one.
+  const ownsDrag = () => film.drag && stage.clientWidth && (film.drag.stage === stage || !film.drag.stage.clientWidth);
+  const watching = new AbortController();
+  const watch = (type, listener) => addEventListener(type, listener, { capture: true, signal: watching.signal });
+  watch("pointerup", () => ownsDrag() && endDrag(true));
+  watch("pointercancel", () => ownsDrag() && endDrag(false));
+  watch("pointermove", (event) => {
+    if (ownsDrag()) return event.buttons ? pointTo(pointAt(event)) : endDrag(true);
+    if (film.pointer && !film.drag && !event.target.closest?.(".gp-stage")) pointTo(null);
+  });
+
   stage.ondblclick = zoomOut;
   // A plain wheel is left to the page. A touchpad's pinch comes as a wheel with Ctrl.
   stage.addEventListener("wheel", (event) => {
@@ -302,6 +312,7 @@ function mountViewer(model, film, el) {
   return () => {
     listeners.forEach((listener) => model.off(...listener));
     film.views.delete(draw);
+    watching.abort();
     clearTimeout(timer);
   };
 }
