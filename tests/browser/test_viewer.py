@@ -304,7 +304,7 @@ for top in (8, 16, 6):
 def test_a_viewer_is_steered_in_a_loop_that_clears_its_output(lab, server):
     loop = """from IPython.display import clear_output
 viewer, x = gpuprof.Viewer(size=200), np.arange(1e6).reshape(1000, 1000)
-for step in until("cleared"):
+for step in until("dragged"):
     clear_output(wait=True)
     viewer.update(x)
     time.sleep(0.2)"""
@@ -347,7 +347,7 @@ for step in until("cleared"):
     expect(page.locator(".gp-reading")).to_contain_text(" = ")
     press("button[title^=Hold]", page.get_by_text("Resume").count)
     page.mouse.up()
-    (server[0] / "cleared").touch()
+    (server[0] / "dragged").touch()
     expect(page.locator("img.gp-picture")).to_have_count(1)
 
 
