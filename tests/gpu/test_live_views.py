@@ -3,14 +3,13 @@
 import time
 
 import pytest
-from jupyter_client.manager import start_new_kernel
 from PIL import Image
 
 import gpuprof
 from gpuprof.dashboard import profile_button
 from gpuprof.host.widgets import control
-from tests.conftest import ROOT
 from tests.gpu.test_framework_arrays import torch  # noqa: F401
+from tests.host.test_control import client  # noqa: F401
 
 TRAINING = """
 import torch, gpuprof
@@ -79,15 +78,7 @@ def test_a_viewer_pages_through_a_volume_while_a_loop_changes_it(torch, tmp_path
         assert gif.n_frames > 2
 
 
-@pytest.fixture
-def client(torch):
-    manager, client = start_new_kernel(cwd=str(ROOT))
-    yield client
-    client.stop_channels()
-    manager.shutdown_kernel(now=True)
-
-
-def test_a_training_loop_is_steered_and_profiled_from_the_page(client):
+def test_a_training_loop_is_steered_and_profiled_from_the_page(torch, client):
     state = {}  # of all its widgets, and what the cell has printed
 
     def wait_for(name, is_it=bool):
